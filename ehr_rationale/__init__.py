@@ -1,0 +1,58 @@
+"""Predict a clinical outcome from claim codes, and show the few codes the prediction was made from.
+
+The names in `__all__` are the whole public interface. Each is imported when first used, so that reading a
+saved page never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ehr_rationale.errors import EhrRatError, InputError, LeakError, RunError, TrainingError
+
+if TYPE_CHECKING:
+    from ehr_rationale.api.comparing import compare
+    from ehr_rationale.api.evaluating import evaluate
+    from ehr_rationale.api.explaining import explain
+    from ehr_rationale.api.predicting import predict
+    from ehr_rationale.api.preparing import prepare
+    from ehr_rationale.api.reporting import report
+    from ehr_rationale.api.simulating import simulate
+    from ehr_rationale.api.summarising import drivers, worklist
+    from ehr_rationale.api.training import train
+
+__all__ = [
+    "EhrRatError",
+    "InputError",
+    "LeakError",
+    "RunError",
+    "TrainingError",
+    "compare",
+    "drivers",
+    "evaluate",
+    "explain",
+    "predict",
+    "prepare",
+    "report",
+    "simulate",
+    "train",
+    "worklist",
+]
+
+_MODULES = {
+    "compare": "comparing",
+    "drivers": "summarising",
+    "evaluate": "evaluating",
+    "explain": "explaining",
+    "predict": "predicting",
+    "prepare": "preparing",
+    "report": "reporting",
+    "simulate": "simulating",
+    "train": "training",
+    "worklist": "summarising",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"ehr_rationale.api.{_MODULES[name]}"), name)

@@ -1,0 +1,57 @@
+"""Tables written for other programs. In a CSV, users' text stays text when a spreadsheet opens it."""
+
+import gzip
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.files import replacing
+
+SUFFIXES = (".parquet", ".csv", ".csv.gz")
+
+
+def check_output(path: Path, inputs: Iterable[object] = (), suffixes: tuple[str, ...] = SUFFIXES) -> None:
+    if not path.name.lower().endswith(suffixes):
+        raise InputError(f"Cannot tell how to write {path}. Give --out a name ending in {' or '.join(suffixes)}.")
+    if any(isinstance(source, str | Path) and Path(source).resolve() == path.resolve() for source in inputs):
+        raise InputError(f"{path} is also an input, and would be lost. Give --out another name.")
+
+
+def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    """Lists become JSON, and text that would be run as a formula gets a leading apostrophe, which readers here undo."""
+    nested = [name for name, kind in frame.schema.items() if kind.is_nested()]
+    as_json = (pl.struct(v=name).struct.json_encode().str.slice(5).str.strip_suffix("}").alias(name) for name in nested)
+    text = pl.col(pl.String)
+    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-\d+$")
+    frame = frame.with_columns(as_json).with_columns(
+        pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
+    )
+    return frame.rename(lambda name: f"'{name}" if name.startswith(("=", "+", "-", "@")) else name)
+
+
+def write_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    """One file from many frames, with one of them in memory at a time."""
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(frames, draft)
+            return
+        with gzip.open(draft, "wb") if path.suffix.lower() == ".gz" else draft.open("wb") as file:
+            for number, frame in enumerate(frames):
+                text = io.BytesIO()
+                _for_spreadsheets(frame).write_csv(text, include_header=number == 0)
+                file.write(text.getbuffer())
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], draft: Path) -> None:
+    import pyarrow.parquet as pq
+
+    tables = (frame.to_arrow() for frame in frames)
+    first = next(tables)
+    with pq.ParquetWriter(draft, first.schema) as writer:
+        writer.write_table(first)
+        del first
+        for table in tables:
+            writer.write_table(table)

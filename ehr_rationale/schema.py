@@ -1,0 +1,47 @@
+"""The data contract: what `prepare` and `predict` write, and the limits on what is read."""
+
+import polars as pl
+
+SPLITS = TRAIN, VAL, TEST = "train", "val", "test"
+
+# A cohort has one row for each coded event. Only the first two columns are required.
+COHORT = pl.Schema(
+    {
+        "patient_id": pl.String,
+        "code": pl.String,
+        "code_system": pl.String,
+        "date": pl.Date,
+        "index_date": pl.Date,
+        "label": pl.Int8,
+        "split": pl.String,
+        "age": pl.Float64,
+        "sex": pl.String,
+    }
+)
+
+RATIONALE = pl.Struct(
+    {
+        "code": pl.String,
+        "code_system": pl.String,
+        "description": pl.String,
+        "dates": pl.List(pl.Date),
+        "effect": pl.Float64,
+    }
+)
+
+PREDICTIONS = pl.Schema(
+    {
+        "patient_id": pl.String,
+        "index_date": pl.Date,
+        "risk": pl.Float64,
+        "rationale": pl.List(RATIONALE),
+        "history_codes": pl.UInt32,
+        "unseen_codes": pl.UInt32,
+        "thin_history": pl.Boolean,
+    }
+)
+
+MAX_COLUMNS = 5_000
+MAX_FIELD_LENGTH = 1_000
+MAX_EVENTS_PER_PATIENT = 200_000
+MAX_DOCUMENT_WORDS = 100_000
