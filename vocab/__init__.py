@@ -1,0 +1,1 @@
+"""Code systems: canonical spelling, hierarchy, titles and token ids."""

@@ -1,0 +1,57 @@
+"""Titles and hierarchy of ICD codes, from the table that ships with the package."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from ehr_rationale.vocab.systems import HIERARCHICAL, category_length, dotted
+
+TABLE = Path(__file__).with_name("titles.parquet")
+
+
+class Entry(NamedTuple):
+    title: str
+    block: str | None
+    group: str | None
+
+
+@cache
+def entries(system: str) -> dict[str, Entry]:
+    rows = pl.scan_parquet(TABLE).filter(code_system=system).drop("code_system").collect()
+    return {code: Entry(*rest) for code, *rest in rows.iter_rows()}
+
+
+def is_listed(system: str, code: str) -> bool:
+    return code in entries(system)
+
+
+def category(system: str, code: str) -> str:
+    return code[: category_length(system, code)] if system in HIERARCHICAL else code
+
+
+def ancestors(system: str, code: str) -> list[str]:
+    """Nearest first, up to the block: H35.311, H35.31, H35.3, H35, H30-H36."""
+    if system not in HIERARCHICAL or "-" in code:
+        return []
+    letters = code.replace(".", "")
+    sizes = range(min(len(letters), 7) - 1, category_length(system, letters) - 1, -1)
+    above = [dotted(system, letters[:size]) for size in sizes]
+    entry = entries(system).get(category(system, code))
+    return [*above, entry.block] if entry and entry.block else above
+
+
+def describe(system: str, code: str) -> str:
+    """The code's title. A retired or unknown code takes its nearest ancestor's, marked as such."""
+    listed = entries(system)
+    if code in listed:
+        return listed[code].title
+    nearest = next((above for above in ancestors(system, code) if above in listed), None)
+    return f"{listed[nearest].title} (title of {nearest})" if nearest else ""
+
+
+def clinical_group(system: str, code: str) -> str | None:
+    """AHRQ's CCS (ICD-9) or CCSR (ICD-10) group, which only billable codes have."""
+    entry = entries(system).get(code)
+    return entry.group if entry else None
