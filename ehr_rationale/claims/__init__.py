@@ -1,0 +1,1 @@
+"""From claims files to a cohort, and from a cohort to examples."""

@@ -1,0 +1,113 @@
+"""Ids, labels, splits, ages and sexes as people type them. These run on distinct values, not on every row."""
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.schema import MAX_FIELD_LENGTH, TEST, TRAIN, VAL
+
+_MISSING = ["", "na", "n/a", "#n/a", "null", "nan", "none", ".", "-", "--", "\\n", "<na>", "nat"]
+_LABELS = {
+    **dict.fromkeys(["1", "case", "yes", "y", "true", "t"], 1),
+    **dict.fromkeys(["0", "control", "no", "n", "false", "f"], 0),
+}
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "tuning"], VAL),
+    **dict.fromkeys(["test", "testing", "held_out", "holdout"], TEST),
+}
+_SEXES = {**dict.fromkeys(["m", "man", "8507"], "male"), **dict.fromkeys(["f", "woman", "8532"], "female")}
+_UNKNOWN_SEXES = ["u", "unknown"]
+MAX_AGE = 125
+_EXACT_FLOAT = {pl.Float32: 2**24, pl.Float64: 2**53}
+
+
+def tidy(values: pl.Series, where: str) -> pl.Series:
+    """Text without padding or a spreadsheet's wrapping (`="007"`, `'007`), and null where it says 'missing'."""
+    if values.dtype.is_nested():
+        raise InputError(f"{where} holds lists. Give one value in each cell, with one row or column for each code.")
+    text = values.cast(pl.String)
+    if (text.str.len_chars() > MAX_FIELD_LENGTH).any():
+        raise InputError(
+            f"{where} has a value longer than the limit of {MAX_FIELD_LENGTH:,} characters. Look for an unclosed quote."
+        )
+    if text.str.contains("\ufffd", literal=True).any():
+        raise InputError(f"{where} is not UTF-8 text. Give --encoding, such as cp1252, or save the file as UTF-8.")
+    text = text.str.strip_chars().str.strip_chars("\u200b\ufeff").str.replace(r"""^=?"(.*)"$|^'(.*?)'?$""", "${1}${2}")
+    text = text.str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+
+
+def whole(values: pl.Series, where: str) -> pl.Series:
+    """As `tidy`, for values that a float column may have turned from 31251999 into 31251999.0."""
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+        if (values.abs() > _EXACT_FLOAT.get(type(values.dtype), 0)).any():  # type: ignore[call-overload]
+            raise InputError(f"{where} holds numbers too long to be stored exactly. Export the column as text.")
+        values = values.cast(pl.Int64) if (values == values.round()).all() else values
+    return tidy(values, where).str.replace(r"^(-?\d+)\.0+$", "${1}")
+
+
+def patient_ids(values: pl.Series, where: str) -> pl.Series:
+    ids = whole(values, where)
+    rounded = ids.filter(ids.str.contains(r"^\d[.,]\d+[eE]\+\d+$"))
+    if len(rounded):
+        raise InputError(
+            f"{where} has ids like {rounded[0]}: a spreadsheet has rounded them, so different patients may now "
+            "share one. Export the column again as text."
+        )
+    return ids
+
+
+def _listing(values: pl.Series) -> str:
+    distinct = values.drop_nulls().unique().sort()
+    return ", ".join(f"'{value}'" for value in distinct.head(6)) + (", ..." if len(distinct) > 6 else "")
+
+
+def labels(values: pl.Series, where: str, case_label: str | None) -> pl.Series:
+    text = whole(values, where).str.to_lowercase().str.replace(r"^(\d),0+$", "${1}")
+    if case_label is not None:
+        is_case = text == case_label.strip().lower()
+        if text.filter(~is_case).n_unique() > 1:
+            raise InputError(f"{where} has {_listing(text)}, not '{case_label}' and one other. Check --case-label.")
+        return is_case.cast(pl.Int8)
+    if not text.drop_nulls().is_in(list(_LABELS)).all():
+        raise InputError(
+            f"{where} has the values {_listing(text)}. A label is 1/0, case/control, yes/no or true/false; "
+            "for another pair, say which is the case with --case-label."
+        )
+    return text.replace_strict(_LABELS, default=None, return_dtype=pl.Int8)
+
+
+def splits(values: pl.Series, where: str) -> pl.Series:
+    text = tidy(values, where).str.to_lowercase()
+    unknown = text.filter(~text.is_in(list(_SPLITS)))
+    if len(unknown):
+        raise InputError(f"{where} has {_listing(unknown)}. A split is train, val or test; or drop the column.")
+    return text.replace_strict(_SPLITS, default=None, return_dtype=pl.String)
+
+
+def numbers(values: pl.Series, where: str) -> pl.Series:
+    """Top-coded values such as `90+` and `>89` count as their bound."""
+    text = tidy(values, where)
+    parsed = text.str.strip_chars("+>= ").str.replace(",", ".").cast(pl.Float64, strict=False)
+    unread = text.filter(parsed.is_null() & text.is_not_null())
+    if len(unread):
+        raise InputError(f"{where} has {_listing(unread)}, where a number is needed. Correct it, or drop the column.")
+    return parsed
+
+
+def ages(values: pl.Series, where: str) -> pl.Series:
+    years = numbers(values, where)
+    impossible = ~years.is_between(0, MAX_AGE).fill_null(True)
+    if impossible.any():
+        log.warning("%s has impossible ages (%s); they count as unknown.", where, _listing(years.filter(impossible)))
+    return years.set(impossible, None)
+
+
+def sexes(values: pl.Series, where: str, medicare: bool) -> pl.Series:
+    """Numbers are kept as they are, unless the layout says what they mean."""
+    text = whole(values, where).str.to_lowercase().replace(_SEXES)
+    if medicare:
+        text = text.replace({"1": "male", "2": "female", "0": "unknown"})
+    return text.set(text.is_in(_UNKNOWN_SEXES).fill_null(False), None)
