@@ -1,0 +1,43 @@
+"""An independent predictor trained on random subsets (Jethani et al., 2021, EVAL-X).
+
+It has never seen the selector's choices, so it cannot read a message hidden in them. If it scores the
+rationales clearly worse than the model's own predictor does, the selector is smuggling the label.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ehr_rationale.examples import Examples, Splits
+from ehr_rationale.methods.base import Method, Stage
+from ehr_rationale.methods.full import Full
+
+MAX_EXAMPLES = 50_000
+DRAWS = 2
+
+
+def random_subsets(examples: Examples, seed: int) -> Examples:
+    """Each example `DRAWS` times, each time keeping its tokens at a rate of its own."""
+    rng = np.random.default_rng(seed)
+    copies = examples.sample(MAX_EXAMPLES)
+    copies = copies.take(np.tile(np.arange(len(copies)), DRAWS))
+    rates = np.repeat(rng.random(len(copies)), copies.lengths)
+    return copies.keep(rng.random(len(rates)) < rates)
+
+
+class Auditor(Full):
+    def __init__(self, audited: Method) -> None:
+        settings = audited.settings.model_copy(update={"keep_positions": False})
+        super().__init__(replace(audited.blueprint, settings=settings))
+        self._audited = (audited,)
+
+    def survey(self, splits: Splits) -> None:
+        # The screen is a fit to the labels that knows nothing of any selection, so it can be shared.
+        self.screen.load_state_dict(self._audited[0].screen.state_dict())
+
+    def stages(self) -> list[Stage]:
+        epochs = -(-self.settings.epochs // (2 * DRAWS))
+        return [Stage("Auditor", [self.predictor], self.loss, epochs, data=self._subsets)]
+
+    def _subsets(self, splits: Splits) -> Splits:
+        return Splits(*(random_subsets(part, self.settings.seed) for part in splits))

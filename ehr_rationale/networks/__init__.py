@@ -1,0 +1,1 @@
+"""Tensors and networks. Torch starts here."""
