@@ -1,0 +1,47 @@
+"""`ehr-rat`. Commands import their work when they run, so that help and saved pages come up at once."""
+
+import errno
+import os
+import sys
+from typing import Any
+
+import click
+
+from ehr_rationale.cli import making, reading
+from ehr_rationale.errors import EhrRatError
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from ehr_rationale.cli.console import notice, notices
+
+        try:
+            with notices():
+                return super().invoke(ctx)
+        except EhrRatError as error:
+            notice(f"Error: {error}", "red")
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            notice(f"Error: {error}. Check the path, its permissions and the free space.", "red")
+        except KeyboardInterrupt:
+            hint = " Continue with `ehr-rat train --resume`." if ctx.invoked_subcommand == "train" else ""
+            notice(f"Interrupted.{hint}")
+            ctx.exit(INTERRUPTED)
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, commands=[*making.COMMANDS, *reading.COMMANDS], context_settings={"max_content_width": 120})
+@click.version_option(package_name="ehr-rat")
+def cli() -> None:
+    """Predict an outcome from claim codes, and show the few codes the prediction was made from."""
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # A file or terminal that cannot hold the timeline's marks gets question marks, not an error.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    cli(prog_name="ehr-rat")

@@ -1,0 +1,66 @@
+"""`explain` for text: the passage, its rationale, and each phrase's effect."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+
+from ehr_rationale.api.explaining import near_matches
+from ehr_rationale.api.text_task import documents_for
+from ehr_rationale.errors import InputError
+from ehr_rationale.examples import UNIT
+from ehr_rationale.methods.scoring import score
+from ehr_rationale.metrics.rationales import spans_of
+from ehr_rationale.networks.ranking import unit_starts
+from ehr_rationale.reports.passage import Passage, Phrase
+from ehr_rationale.runs.model import Model
+from ehr_rationale.runs.run import DOCUMENTS, Run
+from ehr_rationale.text.documents import Document
+
+
+def _document(run: Run, model: Model, name: str, text: Path | str | None, options: Mapping[str, Any]) -> Document:
+    if text is None:
+        ids = run.scan(DOCUMENTS).select("id").collect().to_series()
+        rows = run.scan(DOCUMENTS).filter(id=name).collect().iter_rows(named=True)
+        found = [Document(where=f"Document {name}", sources=[], **row) for row in rows]
+    else:
+        documents = documents_for(model, Path(text), None, options)
+        ids, found = pl.Series([d.id for d in documents]), [d for d in documents if d.id == name]
+    if not found:
+        raise InputError(f"There is no document {name}. {near_matches(name, ids)} For new text, give --text.")
+    return found[0]
+
+
+def explain_document(
+    run: Run, name: str, text: Path | str | None, without: list[str], options: Mapping[str, Any]
+) -> Passage:
+    model = Model.load(run.model_folder)
+    tokenizer, document = model.words, _document(run, model, name, text, options)
+    unwanted = {word.lower() for word in without}
+    if absent := unwanted - {word.lower() for word in document.words}:
+        raise InputError(f"Document {name} has no word '{min(absent)}' to remove.")
+    document = replace(document, words=[word for word in document.words if word.lower() not in unwanted], spans=None)
+    examples = tokenizer.examples([document])
+    selection = model.method.select(examples)
+    spans = spans_of(selection.kept[unit_starts(examples)])
+    phrases = np.searchsorted([end for _, end in spans], examples.tokens()[:, UNIT], side="right")
+    # Words between phrases get numbers of their own, so that removing a phrase leaves them alone.
+    scores = score(model.method, examples, np.where(selection.kept, phrases, len(spans)), selection)
+    chances, reduced = softmax(scores.logits[0].astype(float)), softmax(scores.logits_without.astype(float), axis=1)
+    best = int(chances.argmax())
+    return Passage(
+        id=name,
+        query=document.query,
+        words=document.words,
+        label=document.label,
+        prediction=tokenizer.classes[best],
+        probabilities=dict(zip(tokenizer.classes, chances.tolist(), strict=True)),
+        rationale=[
+            Phrase(start, end, " ".join(document.words[start:end]), float(chances[best] - rest[best]))
+            for (start, end), rest in zip(spans, reduced, strict=True)
+        ],
+    )

@@ -1,0 +1,1 @@
+"""What a page or report says, apart from how it is drawn."""

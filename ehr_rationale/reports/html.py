@@ -1,0 +1,27 @@
+"""Pages as HTML. Everything is escaped by the template engine, and nothing is fetched or run."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ehr_rationale.reports import tables
+from ehr_rationale.reports.wording import percent, printable
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ehr_rationale.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "printable": printable}
+    environment.globals["tables"] = tables
+    return environment
+
+
+def render(template: str, **content: Any) -> str:
+    return _environment().get_template(template).render(content)

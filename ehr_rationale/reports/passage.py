@@ -1,0 +1,37 @@
+"""A document's page."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Phrase:
+    start: int
+    end: int  # in words, exclusive
+    text: str
+    effect: float  # on the predicted class's probability
+
+
+@dataclass(frozen=True)
+class Passage:
+    id: str
+    query: str
+    words: list[str]
+    label: str | None
+    prediction: str
+    probabilities: dict[str, float]
+    rationale: list[Phrase]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_html(self) -> str:
+        from ehr_rationale.reports.html import render
+
+        return render("passage.html", page=self)
+
+    def pieces(self) -> list[tuple[str, bool]]:
+        """The whole passage in order, as runs of words that are or are not in the rationale."""
+        edges = [0, *(edge for phrase in self.rationale for edge in (phrase.start, phrase.end)), len(self.words)]
+        runs = enumerate(zip(edges, edges[1:], strict=False))
+        return [(" ".join(self.words[start:end]), bool(number % 2)) for number, (start, end) in runs if end > start]

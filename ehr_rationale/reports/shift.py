@@ -1,0 +1,48 @@
+"""How an external cohort differs from the one a model was trained on."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.claims.cohort import Cohort
+from ehr_rationale.claims.matrix import MAX_EXAMPLES, presence
+from ehr_rationale.reports.drivers import MIN_COUNT
+from ehr_rationale.runs.run import Run
+from ehr_rationale.schema import TRAIN
+from ehr_rationale.vocab.titles import describe
+from ehr_rationale.vocab.vocabulary import KEY
+
+CODES_LISTED = 8
+
+
+def _shares(cohort: Cohort, name: str) -> pl.DataFrame:
+    sample = cohort.sample(MAX_EXAMPLES)
+    carriers = presence(sample).sum(0)
+    return cohort.codes.select(KEY).with_columns(
+        pl.Series(name, carriers / len(sample.examples)), pl.Series(f"{name}_count", carriers)
+    )
+
+
+def shift(run: Run, cohort: Cohort, scores: pl.DataFrame) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        "base_rate_trained": run.card.calibration.base_rate,
+        "base_rate_here": scores["label"].mean(),
+        "codes_per_patient_here": scores["history_codes"].mean(),
+        "unseen_share": scores["unseen_codes"].sum() / max(1, scores["history_codes"].sum()),
+    }
+    if not run.is_whole:
+        return figures
+    both = _shares(run.cohort.where(split=TRAIN), "trained").join(
+        _shares(cohort, "here"), on=KEY, how="full", coalesce=True
+    )
+    both = both.fill_null(0).filter(pl.max_horizontal("trained_count", "here_count") >= MIN_COUNT)
+    moved = (
+        both.sort(-(pl.col("here") - pl.col("trained")).abs(), *KEY).head(CODES_LISTED).select(*KEY, "trained", "here")
+    )
+    return figures | {
+        "codes_per_patient_trained": float(
+            np.mean(run.scores().filter(split=TRAIN).select("history_codes").collect().to_numpy())
+        ),
+        "codes": [row | {"description": describe(row["code_system"], row["code"])} for row in moved.to_dicts()],
+    }

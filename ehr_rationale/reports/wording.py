@@ -1,0 +1,39 @@
+"""Numbers as a reader would say them, and users' text made safe to show."""
+
+import unicodedata
+from collections.abc import Sequence
+
+MISSING = "n/a"
+FOOTER = "These are the model's reasons, not a diagnosis and not proof of cause."
+# Controls, and the format characters that can reorder or hide what follows them.
+_UNSAFE = ("Cc", "Cf", "Zl", "Zp")
+
+
+def printable(text: object) -> str:
+    return "".join(c.encode("unicode_escape").decode() if unicodedata.category(c) in _UNSAFE else c for c in str(text))
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
+def frequency(risk: float) -> str:
+    if risk < 0.001:
+        return "under 1 in 1,000"
+    return f"about {risk * 1000:.0f} in 1,000" if risk < 0.0095 else f"about {min(99, round(risk * 100))} in 100"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float | None, interval: Sequence[float] | None = None, spec: str = ".3f") -> str:
+    if value is None:
+        return MISSING
+    return f"{value:{spec}}" + (f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else "")

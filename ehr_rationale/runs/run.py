@@ -1,0 +1,103 @@
+"""A finished run, opened for reading, and finding the newest one."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ehr_rationale.claims.cohort import Cohort
+from ehr_rationale.errors import RunError
+from ehr_rationale.observer import log
+from ehr_rationale.runs.card import MANIFEST, Card
+from ehr_rationale.runs.manifest import read_versioned, unseal
+
+FINISHED, STARTED = "run.json", "started.json"
+MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"
+PREDICTIONS, BASELINES, REGRESSION = "predictions.parquet", "baselines.parquet", "regression.parquet"
+LOST_ROWS, DOCUMENTS = "lost_rows.csv", "documents.parquet"
+SEARCH_DEPTH = 4
+_NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+
+
+def folders_with(marker: str, root: Path = Path()) -> Iterator[Path]:
+    for folder, children, files in os.walk(root):
+        is_run = FINISHED in files or STARTED in files
+        is_deep = len(Path(folder).relative_to(root).parts) >= SEARCH_DEPTH
+        if marker in files and (marker == STARTED or MODEL in children):
+            yield Path(folder)
+        children[:] = [] if is_run or is_deep else [c for c in children if c[0] != "." and c not in _NEVER_SEARCHED]
+
+
+def _finished_at(folder: Path) -> str:
+    """A damaged run still counts, by its file's date: passing over it would answer from an older model."""
+    try:
+        return str(read_versioned(folder / FINISHED).get("finished"))
+    except RunError:
+        return datetime.fromtimestamp((folder / FINISHED).stat().st_mtime, UTC).isoformat()
+
+
+@dataclass(frozen=True)
+class Run:
+    """A whole run, or a `model` folder copied on its own, which has no patient files."""
+
+    path: Path
+    is_whole: bool
+
+    @classmethod
+    def open(cls, path: "Path | str | Run | None" = None) -> "Run":
+        if isinstance(path, Run):
+            return path
+        if path is None:
+            path = max(folders_with(FINISHED), key=_finished_at, default=None)
+            if path is None:
+                raise RunError("There is no finished run under this folder. Run `ehr-rat train` first, or give --run.")
+            log.info("Using the run in %s", path)
+        path = Path(path)
+        if (path / FINISHED).exists():
+            unseal(path / FINISHED)
+            return cls(path, is_whole=True)
+        if (path / MANIFEST).exists():
+            return cls(path, is_whole=False)
+        if (path / STARTED).exists():
+            raise RunError(f"The run in {path} is unfinished. Continue it with `ehr-rat train --resume --out {path}`.")
+        raise RunError(
+            f"There is no run in {path}. Give --run the folder that `ehr-rat train` made, or its model folder."
+        )
+
+    @property
+    def model_folder(self) -> Path:
+        return self.path / MODEL if self.is_whole else self.path
+
+    @cached_property
+    def card(self) -> Card:
+        return Card.read(self.model_folder)
+
+    def file(self, name: str) -> Path:
+        if not self.is_whole:
+            raise RunError(f"{self.path} is a model on its own, with no patients. Give --cohort, or the whole run.")
+        if not (self.path / name).exists():
+            raise RunError(f"The run in {self.path} was trained on {self.card.kind}, so this does not apply to it.")
+        return self.path / name
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self.file(name), glob=False)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What was found in training: the flow table, the audits and each epoch's losses."""
+        return dict(json.loads(self.file(SUMMARY).read_text(encoding="utf-8")))
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return Cohort.load(self.file(COHORT), self.summary["flow"], self.card.inputs["timing"] != "none")
+
+    def scores(self) -> pl.LazyFrame:
+        """Each example of the run's cohort, beside its prediction."""
+        predicted = self.scan(PREDICTIONS).drop("patient_id", "index_date")
+        return pl.concat([self.cohort.examples.lazy(), predicted], how="horizontal")
