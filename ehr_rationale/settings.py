@@ -134,14 +134,15 @@ class Training(Frozen):
     epochs: Count = 8
     patience: Count = 3
     batch_size: Count | None = None
-    learning_rate: Annotated[float, Field(gt=0)] = 2e-3
+    learning_rate: Annotated[float, Field(gt=0)] = 6e-3
     pretrained_learning_rate: Annotated[float, Field(gt=0)] = 1e-4
     weight_decay: Weight = 0.1
     averaging: Annotated[float, Field(ge=0, le=1)] = 1.0
     precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
 
     objective: Literal["necessity", "equation3", "bounded"] = "necessity"
-    code_price: Weight = 0.002
+    code_price: Weight = 0.003
+    anchor: bool = True
     hierarchy: bool = True
     adaptive_screen: bool = True
     sufficiency_share: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -153,7 +154,7 @@ class Training(Frozen):
     max_flips: Count | None = None
     warmup_share: Annotated[float, Field(ge=0, lt=1)] = 0.5
 
-    mark_weight: tuple[Weight, ...] = Field((5.0,), min_length=1)
+    mark_weight: tuple[Weight, ...] = Field(default=(5.0,), min_length=1)
     variant: Literal["standard", "no-task", "stage1", "soft", "human"] = "standard"
     explainer_epochs: Count | None = None
     wildcards: bool = False

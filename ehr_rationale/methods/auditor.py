@@ -34,10 +34,11 @@ class Auditor(Full):
     def survey(self, splits: Splits) -> None:
         # The screen is a fit to the labels that knows nothing of any selection, so it can be shared.
         self.screen.load_state_dict(self._audited[0].screen.state_dict())
+        self.start_from_screen(self)
 
     def stages(self) -> list[Stage]:
         epochs = -(-self.settings.epochs // (2 * DRAWS))
-        return [Stage("Auditor", [self.predictor], self.loss, epochs, data=self._subsets)]
+        return [self.predictor_stage("Auditor", self.predictor, epochs, data=self._subsets)]
 
     def _subsets(self, splits: Splits) -> Splits:
         return Splits(*(random_subsets(part, self.settings.seed) for part in splits))

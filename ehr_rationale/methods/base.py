@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ehr_rationale.examples import BLOCK_TOKENS, UNIT, UNKNOWN, Array, Examples, Splits
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_examples
+from ehr_rationale.networks.embeddings import CodeEmbedding
 from ehr_rationale.networks.encoder import Blueprint
 from ehr_rationale.networks.screen import Screen
 
@@ -40,6 +41,11 @@ class Selection(NamedTuple):
 
     kept: Array
     scores: Array
+
+    @classmethod
+    def everything(cls, examples: Examples) -> "Selection":
+        count = examples.lengths.sum()
+        return cls(np.ones(count, bool), np.full(count, np.inf, np.float32))
 
 
 class Units(NamedTuple):
@@ -86,6 +92,12 @@ class Method(nn.Module, ABC):
         self.marked_share.fill_(max(splits.train.is_marked().sum(), 1) / len(splits.train))
         if self.settings.screen:
             self.screen.fit(splits.train, self.settings.adaptive_screen)
+        self.start_from_screen(self)
+
+    def start_from_screen(self, network: nn.Module) -> None:
+        for module in network.modules():
+            if isinstance(module, CodeEmbedding) and self.settings.screen:
+                module.start_from_screen()
 
     @abstractmethod
     def stages(self) -> list[Stage]: ...
@@ -96,6 +108,19 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def classify(self, batch: Batch) -> Tensor:
         """[B, classes] from every token of the batch."""
+
+    def label_loss(self, batch: Batch) -> Tensor:
+        return task_loss(self.classify(batch), batch)
+
+    def anchored_loss(self, batch: Batch) -> Tensor:
+        """The predictor's loss, with the screen as a regulariser where there is one."""
+        if not (self.settings.screen and self.settings.anchor):
+            return self.label_loss(batch)
+        log_odds, targets = self.classify(batch).diff()[:, 0], self.screen.targets(batch)
+        return nn.functional.binary_cross_entropy_with_logits(log_odds, targets, reduction="none")
+
+    def predictor_stage(self, name: str, predictor: nn.Module, epochs: int, **options: Any) -> Stage:
+        return Stage(name, [predictor], self.anchored_loss, epochs, check=self.label_loss, **options)
 
     def conceal(self, examples: Examples, kept: Array) -> Examples:
         """What the predictor is given when only `kept` is selected."""

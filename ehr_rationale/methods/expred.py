@@ -52,7 +52,7 @@ class ExPred(Method):
         stages = [self._explanation_stage(weight) for weight in self.settings.mark_weight]
         if self.settings.variant == "stage1":
             return stages
-        stage = partial(Stage, trains=[self.predictor], loss=self.loss, epochs=self.settings.epochs)
+        stage = partial(self.predictor_stage, predictor=self.predictor, epochs=self.settings.epochs)
         if self.settings.variant == "human":
             return [*stages, stage("Predictor on the marks", data=self._marked_rationales)]
         # Without task supervision stage 1 gives no labels to filter by.
@@ -79,6 +79,7 @@ class ExPred(Method):
 
     def _new_challenger(self, splits: Splits) -> None:
         self.challenger.load_state_dict(Explainer(self.blueprint, self.screen).state_dict())
+        self.start_from_screen(self.challenger)
 
     def _judge(self, weight: float, splits: Splits) -> None:
         """The paper's section 5.1: keep the lambda with the best macro F1 plus token F1 on validation."""
@@ -108,9 +109,6 @@ class ExPred(Method):
     def _marked_rationales(self, splits: Splits) -> Splits:
         marked = splits.train.take(splits.train.is_marked())
         return Splits(self.conceal(marked, marked.tokens()[:, MARK] == 1), self.rationales(splits.val))
-
-    def loss(self, batch: Batch) -> Tensor:
-        return task_loss(self.classify(batch), batch)
 
     def select(self, examples: Examples) -> Selection:
         return self._selection(examples, for_both(examples, self.explainer, self.device)[1])

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ehr_rationale.examples import MARK, UNKNOWN, Array, Examples, Splits
-from ehr_rationale.methods.base import Method, Selection, Stage, Units, task_loss
-from ehr_rationale.metrics.discrimination import auc
+from ehr_rationale.methods.base import Method, Selection, Stage, Units
+from ehr_rationale.metrics.discrimination import expected_auc
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_examples, for_tokens
 from ehr_rationale.networks.encoder import Blueprint
@@ -20,12 +20,11 @@ from ehr_rationale.networks.heads import Predictor, Selector
 from ehr_rationale.networks.masks import allowance
 from ehr_rationale.networks.ranking import top_tokens
 
-SHORTLIST_FLOOR = 0.03  # log odds
+SHORTLIST_FLOOR = 0.02  # log odds
 SHORTLIST_SPARE = 6  # beyond the budget
-HIDDEN_SHARE = 0.3  # the most of a shortlist hidden from the teacher
 SELECTOR_EXAMPLES = 30_000
 MARKED_IMPORTANCE = 0.5
-THRESHOLDS = (0.03, 0.06, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.8)
+THRESHOLDS = (0.06, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.8, 1.2)
 
 
 class Necessity(Method):
@@ -39,22 +38,21 @@ class Necessity(Method):
 
     def stages(self) -> list[Stage]:
         epochs, half = self.settings.epochs, -(-self.settings.epochs // 2)
-        predictor, selector = [self.predictor], [self.selector]
         return [
-            Stage("Predictor on subsets", predictor, self.subset_loss, epochs, self.loss, data=self._shortlists),
+            self.predictor_stage("Predictor on shortlists", self.predictor, epochs, data=self._shortlists),
             Stage(
-                "Selector", selector, self.importance_loss, half, begin=self._share, data=self._targets, end=self._cut
+                "Selector",
+                [self.selector],
+                self.importance_loss,
+                half,
+                begin=self._share,
+                data=self._targets,
+                end=self._cut,
             ),
-            Stage("Predictor on rationales", predictor, self.loss, half, start_competes=True, data=self._rationales),
+            self.predictor_stage(
+                "Predictor on rationales", self.predictor, half, start_competes=True, data=self._rationales
+            ),
         ]
-
-    def loss(self, batch: Batch) -> Tensor:
-        return task_loss(self.classify(batch), batch)
-
-    def subset_loss(self, batch: Batch) -> Tensor:
-        """Hiding codes at random makes 'the same patient without this code' a question the predictor can answer."""
-        rate = HIDDEN_SHARE * batch.noise[:, :1, 1]
-        return self.loss(replace(batch, real=batch.per_token(batch.noise[..., 0] >= rate)))
 
     def importance_loss(self, batch: Batch) -> Tensor:
         errors = (self.selector(batch) - batch.marks) * batch.units
@@ -133,13 +131,14 @@ class Necessity(Method):
         val = splits.val.sample(SELECTOR_EXAMPLES)
         scores = self._scores(val)
 
+        # A few dozen validation cases cannot price a code, so they are anchored as the training labels are.
+        targets = for_examples(val, self.screen.targets, self.device) if self.settings.anchor else val.labels
+
         def worth(threshold: float) -> float:
             shown = val.keep(self._keep(val, scores, threshold))
-            return float(
-                (auc(val.labels, self._log_odds(shown)) or 0) - self.settings.code_price * shown.lengths.mean()
-            )
+            return expected_auc(targets, self._log_odds(shown)) - self.settings.code_price * float(shown.lengths.mean())
 
-        self.threshold.fill_(max(THRESHOLDS, key=worth))
+        self.threshold.fill_(max(reversed(THRESHOLDS), key=worth))
 
     def _rationales(self, splits: Splits) -> Splits:
         return Splits(*map(self.rationales, splits))

@@ -15,11 +15,6 @@ class Scores(NamedTuple):
     logits_without: Array  # [groups, classes]
 
 
-def everything(examples: Examples) -> Selection:
-    count = examples.lengths.sum()
-    return Selection(np.ones(count, bool), np.full(count, np.inf, np.float32))
-
-
 def logits_of(method: Method, examples: Examples) -> Array:
     """The whole model: select, then predict."""
     return method.logits(method.rationales(examples))
@@ -41,5 +36,5 @@ def joined(parts: list[Scores]) -> Scores:
     offsets = np.cumsum([0, *(len(part.logits) for part in parts)])
     rows = np.concatenate([part.removed.rows + offset for part, offset in zip(parts, offsets, strict=False)])
     removed = Units(rows, np.concatenate([part.removed.units for part in parts]))
-    logits, kept, without = (np.concatenate([part[field] for part in parts]) for field in (0, 1, 3))  # type: ignore[misc]
+    logits, kept, without = (np.concatenate([part[field] for part in parts]) for field in (0, 1, 3))
     return Scores(logits, kept, removed, without)

@@ -44,7 +44,7 @@ def population_weights(labels: Array, prevalence: float | None) -> Array:
     rate = labels.mean()
     if prevalence is None or rate in (0, 1):
         return np.ones(len(labels))
-    return np.where(labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
+    return np.asarray(np.where(labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate)))
 
 
 def calibration(labels: Array, risks: Array, weights: Array) -> dict[str, float | None]:

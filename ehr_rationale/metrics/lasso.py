@@ -19,7 +19,9 @@ FOLDS = 5
 PLENTY, FOLDS_WITH_PLENTY = 1_000, 3
 MIN_EXAMPLES_PER_COLUMN = 5
 CLEARLY_WORSE = 1.002
-STRENGTHS = 0.0125 * 2.0 ** np.arange(9)
+STRENGTHS = 0.0125 * 2.0 ** np.arange(10)
+# Held-out loss asks for more shrinkage than ranking does, and the mean with the second pass shrinks again.
+RELAXATION = 1.5
 
 
 class Fit(NamedTuple):
@@ -69,7 +71,8 @@ def _path(
 def fit_lasso(features: sparse.csr_array, labels: Array, adaptive: bool) -> Fit:
     """With `adaptive`, a second pass penalises each column by how small it came out in the first (Zou, 2006).
 
-    That drops chance findings and proxies when few columns matter. It is kept only if held-out loss falls.
+    That drops chance findings and proxies when few columns matter, and loses weak signal when many do.
+    The mean of the two passes does better than choosing between them on a few hundred cases.
     """
     common = ((features != 0).sum(0) >= MIN_EXAMPLES_PER_COLUMN).astype(float)
     rarer = np.bincount(labels, minlength=2).min()
@@ -83,4 +86,6 @@ def fit_lasso(features: sparse.csr_array, labels: Array, adaptive: bool) -> Fit:
         return first
     scales = [np.abs(fit.coefficients) for fit in plain.fits]
     second = min(_path(features, labels, folds, scales), key=lambda trial: trial.loss)
-    return _fit(features, labels, second.strength, np.abs(first.coefficients)) if second.loss < plain.loss else first
+    sparse_fit = _fit(features, labels, second.strength, np.abs(first.coefficients))
+    dense_fit = _fit(features, labels, RELAXATION * plain.strength, common)
+    return Fit((sparse_fit.coefficients + dense_fit.coefficients) / 2, (sparse_fit.intercept + dense_fit.intercept) / 2)

@@ -9,7 +9,13 @@ from ehr_rationale.networks.screen import Screen
 
 DAY_STEPS = (7, 14, 30, 60, 90, 135, 180, 270, 365, 545, 730, 1095, 1825)
 STEP_SHARPNESS = 10.0
-TIME_FEATURES = 2 * len(DAY_STEPS) + 4
+TIME_FEATURES = 2 * len(DAY_STEPS) + 3
+CODE_SPREAD, TIME_SPREAD = 0.2, 0.05
+
+
+def risk_direction(width: int) -> Tensor:
+    """Where embeddings hold the screen's score at the start. It sums to zero, so layer norm lets it through."""
+    return torch.tensor([-1.0, 1.0]).repeat(width // 2)
 
 
 class CodeEmbedding(nn.Module):
@@ -31,6 +37,15 @@ class CodeEmbedding(nn.Module):
             nn.init.normal_(layer.weight, std=0.02)
         self.register_buffer("log_steps", torch.tensor(DAY_STEPS).log(), persistent=False)
 
+    @torch.no_grad()
+    def start_from_screen(self) -> None:
+        """A node that the screen gave no weight starts at zero, so its code starts as its parent does."""
+        screen, codes = self._screen[0], self.codes.weight
+        scores = screen.effects[:, None] * risk_direction(codes.shape[1]).to(codes)
+        codes.normal_().add_(scores).mul_(CODE_SPREAD * ((screen.effects != 0) | screen.marked)[:, None])
+        for layer in (self.time, self.context):
+            layer.weight.normal_(std=TIME_SPREAD)
+
     def _within(self, days: Tensor, known: Tensor) -> Tensor:
         """Soft answers to 'within the last week, fortnight, month, ...?', centred on zero."""
         distance = self.log_steps - days.clamp(min=1).log()[..., None]
@@ -43,7 +58,7 @@ class CodeEmbedding(nn.Module):
         codes = nn.functional.embedding_bag(flat, self.codes.weight, mode="sum", per_sample_weights=screen.live[flat])
         recency, span, count = batch.times.unbind(-1)
         dated = recency != UNKNOWN
-        scalars = [span.clamp(min=0).log1p() / 6, count.clamp(min=1).log(), (count > 1).float(), screen(batch)]
+        scalars = [span.clamp(min=0).log1p() / 6, count.clamp(min=1).log(), (count > 1).float()]
         time = [self._within(recency, dated), self._within(recency + span, dated), torch.stack(scalars, -1)]
         return codes.unflatten(0, nodes.shape[:2]) + self.time(torch.cat(time, -1))  # type: ignore[no-any-return]
 

@@ -16,6 +16,8 @@ from ehr_rationale.networks.screen import Screen
 from ehr_rationale.settings import Training
 
 HEAD_WIDTH = 16
+# With BERT's usual 0.02, so narrow a network stays linear and never learns that a code counts only when recent.
+SCREENED_SPREAD = 0.15
 # Added to a mask before its logarithm: as good as removal, yet a dropped token still gets a gradient.
 MASK_FLOOR = 1e-9
 
@@ -39,6 +41,7 @@ class Blueprint:
                 intermediate_size=2 * settings.width,
                 max_position_embeddings=settings.window + 1 if settings.keep_positions else 1,
                 vocab_size=1,
+                initializer_range=SCREENED_SPREAD if settings.screen else BertConfig().initializer_range,
             )
         else:
             config = _fetch(AutoConfig, settings.encoder)
@@ -64,7 +67,9 @@ def _transformer(blueprint: Blueprint) -> Any:
     else:
         # On the few tokens of a rationale, plain attention is faster than the fused kernels.
         attention = {} if blueprint.settings.encoder else {"attn_implementation": "eager"}
-        model = AutoModel.from_config(blueprint.config, dtype=torch.float32, **attention)  # type: ignore[no-untyped-call]
+        model = AutoModel.from_config(blueprint.config, dtype=torch.float32, **attention)
+        if blueprint.settings.screen and not blueprint.settings.encoder:
+            nn.init.zeros_(model.embeddings.position_embeddings.weight)
     if hasattr(model, "pooler"):
         model.pooler = None
     return model

@@ -4,8 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from ehr_rationale.networks.batch import Batch
+from ehr_rationale.networks.embeddings import risk_direction
 from ehr_rationale.networks.encoder import Blueprint, Encoder
 from ehr_rationale.networks.screen import Screen
+
+# What a token adds is scaled down, so that one optimiser step does not move a long sum far.
+VOTE_SCALE, VOTE_START = 0.25, 0.1
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -23,7 +27,7 @@ class Revision(nn.Module):
 
     def forward(self, states: Tensor, prior: Tensor) -> Tensor:
         scale, shift = self.linear(states).unbind(-1)
-        return prior * (1 + scale) + shift / 4  # type: ignore[no-any-return]
+        return prior * (1 + scale) + shift * VOTE_SCALE  # type: ignore[no-any-return]
 
 
 class Selector(nn.Module):
@@ -43,7 +47,7 @@ class Selector(nn.Module):
 
 
 class Predictor(nn.Module):
-    """Classifies from the kept units alone. Behind a screen, each of them also adds its own revised score."""
+    """Classifies from the kept units alone. Behind a screen, each of them also casts a vote in log odds."""
 
     def __init__(self, blueprint: Blueprint, screen: Screen) -> None:
         super().__init__()
@@ -52,7 +56,8 @@ class Predictor(nn.Module):
         self.head = nn.Linear(self.encoder.width, blueprint.space.classes)
         if self._screen:
             _zeroed(self.head)
-            self.revision = Revision(self.encoder.width)
+            self.votes = _zeroed(nn.Linear(self.encoder.width, 1))
+            self.votes.weight.data += VOTE_START * risk_direction(self.encoder.width)
 
     def forward(self, batch: Batch, keep: Tensor | None = None) -> Tensor:
         """[B, classes]"""
@@ -61,7 +66,7 @@ class Predictor(nn.Module):
         if not self._screen:
             return logits
         weights = batch.real if keep is None else batch.per_token(keep)
-        added = (self.revision(encoding.tokens, self._screen[0](batch)) * weights).sum(1)
+        added = VOTE_SCALE * (self.votes(encoding.tokens)[..., 0].float() * weights).sum(1)
         return logits + nn.functional.pad((added + self._screen[0].offset(batch))[:, None], (1, 0))
 
 
