@@ -9,7 +9,7 @@ import torch
 
 import ehr_rationale
 
-# Table 2 of Zhang, Rudra and Anand (2021), with BERT-base, and the lambda they chose.
+# Table 1 of Zhang, Rudra and Anand (2021), with BERT-base, and the lambda they chose.
 PUBLISHED = {
     "movies": {"macro_f1": 0.915, "token_f1": 0.348, "mark_weight": 5.0},
     "multirc": {"macro_f1": 0.698, "token_f1": 0.640, "mark_weight": 20.0},

@@ -30,7 +30,7 @@ class _Commands(click.Group):
             hint = " Continue with `ehr-rat train --resume`." if ctx.invoked_subcommand == "train" else ""
             notice(f"Interrupted.{hint}")
             ctx.exit(INTERRUPTED)
-        ctx.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.group(cls=_Commands, commands=[*making.COMMANDS, *reading.COMMANDS], context_settings={"max_content_width": 120})

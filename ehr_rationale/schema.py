@@ -31,13 +31,13 @@ RATIONALE = pl.Struct(
 
 PREDICTIONS = pl.Schema(
     {
-        "patient_id": pl.String,
-        "index_date": pl.Date,
-        "risk": pl.Float64,
+        "patient_id": pl.String(),
+        "index_date": pl.Date(),
+        "risk": pl.Float64(),
         "rationale": pl.List(RATIONALE),
-        "history_codes": pl.UInt32,
-        "unseen_codes": pl.UInt32,
-        "thin_history": pl.Boolean,
+        "history_codes": pl.UInt32(),
+        "unseen_codes": pl.UInt32(),
+        "thin_history": pl.Boolean(),
     }
 )
 

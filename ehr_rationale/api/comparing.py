@@ -40,14 +40,15 @@ def compare(
         raise InputError("--seeds is the number of runs of each method, and at least 1.")
     for method in methods:
         resolve({"method": method})
-    first_seed, rows, baseline = options.pop("seed", None) or 0, [], {}
+    first_seed, rows = options.pop("seed", None) or 0, []
+    options.pop("audit", None)
     with scratch_beside(None if out else RUNS / "compare") as scratch:
         for method in methods:
             runs = []
             for seed in range(first_seed, first_seed + seeds):
                 log.info("Training %s with seed %s", method, seed)
                 folder = Path(out or str(scratch.folder)) / f"{method}-{seed}"
-                runs.append(train(cohort, **options | {"method": method, "seed": seed, "audit": False, "out": folder}))
+                runs.append(train(cohort, method=method, seed=seed, audit=False, out=folder, **options))
             figures, baseline = zip(*(_figures(evaluate(run)) for run in runs), strict=True)
             rows.append({"method": method, "seeds": seeds, **_summary(figures), "agreement": _agreement(runs)})
     return pl.DataFrame([*rows, baseline[0]], infer_schema_length=None)
@@ -70,7 +71,7 @@ def _figures(evaluation: dict[str, Any]) -> tuple[dict[str, float | None], dict[
 
 
 def _summary(runs: Sequence[dict[str, float | None]]) -> dict[str, float | None]:
-    summary = {}
+    summary: dict[str, float | None] = {}
     for name in runs[0]:
         if values := [value for run in runs if (value := run[name]) is not None]:
             summary |= {

@@ -11,7 +11,8 @@ from ehr_rationale.claims.cohort import Cohort
 from ehr_rationale.claims.matrix import Regression
 from ehr_rationale.claims.tokenizer import CodeTokenizer, Encoded
 from ehr_rationale.examples import Array, Examples
-from ehr_rationale.methods.scoring import Scores, everything, joined, score
+from ehr_rationale.methods.base import Selection
+from ehr_rationale.methods.scoring import Scores, joined, score
 from ehr_rationale.networks.masks import allowance
 from ehr_rationale.observer import log
 from ehr_rationale.runs.model import Model
@@ -30,7 +31,8 @@ def _score(model: Model, work: Work, all_codes: bool, team: Accelerator | None) 
         return joined(
             [part for part in gathered(team, _score(model, share, all_codes, None) if len(rows) else None) if part]
         )
-    return score(model.method, examples, codes, everything(examples) if all_codes else model.method.select(examples))
+    selection = Selection.everything(examples) if all_codes else model.method.select(examples)
+    return score(model.method, examples, codes, selection)
 
 
 def assist(model: Model, all_codes: bool, team: Accelerator) -> None:
@@ -104,7 +106,7 @@ def _frame(model: Model, cohort: Cohort, encoded: Encoded, scores: Scores) -> pl
         frame = frame.join(facts, on="example", how="left", maintain_order="left")
     frame = frame.with_columns(pl.col("rationale").fill_null([]), pl.col("history_codes", "unseen_codes").fill_null(0))
     is_thin = pl.col("history_codes") - pl.col("unseen_codes") < model.codes.inputs.thin_below
-    return frame.with_columns(thin_history=is_thin).select(*PREDICTIONS).cast(PREDICTIONS)  # type: ignore[arg-type]
+    return frame.with_columns(thin_history=is_thin).select(*PREDICTIONS).cast(PREDICTIONS)
 
 
 def baseline_scores(cohort: Cohort, regression: Regression | None, tokenizer: CodeTokenizer) -> pl.DataFrame:

@@ -61,8 +61,8 @@ def results(model: Model, documents: list[Document], observer: Observer | None =
     selection, starts = method.select(examples), unit_starts(examples)
     cuts = np.cumsum([len(document.words) for document in documents])[:-1]
     chances = softmax(method.logits(method.shown(examples, selection)).astype(float), axis=1)
-    words = (np.split(values[starts], cuts) for values in (selection.kept, expit(selection.scores.astype(float))))
-    plain = Results(documents, model.card.classes, chances, *words)
+    kept, scores = (np.split(values[starts], cuts) for values in (selection.kept, expit(selection.scores, dtype=float)))
+    plain = Results(documents, model.card.classes, chances, kept, scores)
     observer.advance()
     if not is_audited:
         return plain
@@ -90,7 +90,7 @@ class TextTask:
         if len(classes) < 2 or not self._parts[VAL]:
             raise InputError(
                 f"{self._source} has {len(self._parts[VAL])} validation examples, and its training examples have "
-                f"{len(classes)} class ({', '.join(classes)}). Training needs two or more classes, and some to validate on."
+                f"{len(classes)} class ({', '.join(classes)}). Training needs two or more, and some to validate on."
             )
         training = self._settings.training
         self._tokenizer = TextTokenizer(load_pieces(str(training.encoder)), classes)

@@ -39,7 +39,7 @@ def _attempt(text: str, formats: Iterable[str]) -> dt.date | None:
 
 def _day_first(texts: list[str], where: str) -> bool:
     """Whether 01/02/2020 is 1 February, going by the dates that can only be read one way."""
-    parts = [(text, *map(int, match.groups())) for text in texts if (match := _NUMERIC.fullmatch(_plain(text)))]
+    parts = [(text, int(m[1]), int(m[2]), int(m[3])) for text in texts if (m := _NUMERIC.fullmatch(_plain(text)))]
     day_first = [(text, year) for text, one, two, year in parts if 12 < one <= 31 and two <= 12]
     month_first = [text for text, one, two, _ in parts if 12 < two <= 31 and one <= 12]
     if day_first and month_first:

@@ -22,7 +22,7 @@ PATIENT_LOSSES = NO_INDEX, NOT_ENROLLED, PREVALENT, NOT_FOLLOWED, NO_LABEL = (
     "no label",
 )  # fmt: skip
 REASON = pl.Enum([*ROW_LOSSES, *EVENT_LOSSES, *PATIENT_LOSSES])
-LOST = pl.Schema({"file": pl.UInt32, "row": pl.UInt32, "reason": REASON})
+LOST = pl.Schema({"file": pl.UInt32(), "row": pl.UInt32(), "reason": REASON})
 FIRST_ROWS = 3
 
 
@@ -41,7 +41,7 @@ class Flow:
     _lost: list[pl.LazyFrame] = field(default_factory=list)
 
     def lose(self, rows: pl.LazyFrame, large: bool) -> None:
-        held = self.scratch.hold(rows.select(*LOST).cast(LOST), large)  # type: ignore[arg-type]
+        held = self.scratch.hold(rows.select(*LOST).cast(LOST), large)
         for reason, count in held.group_by("reason").len().collect(engine="streaming").iter_rows():
             # An event lost with its patient is listed under the patient's reason.
             self.counts[PATIENT_LEFT_OUT if reason in PATIENT_LOSSES else reason] += count

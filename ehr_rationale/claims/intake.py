@@ -19,7 +19,6 @@ from ehr_rationale.settings import Design
 from ehr_rationale.vocab.vocabulary import KEY
 
 SHARD_ENTRIES = 1_500_000
-DAYS_IN_YEAR = 365.25
 _DAY_BITS, _CODE_BITS = 18, 22
 
 
@@ -128,7 +127,8 @@ class _Study:
 
 
 def _with_ages(examples: pl.DataFrame) -> pl.DataFrame:
-    years = ((pl.col("index_date") - pl.col("birth")).dt.total_days() + 0.5) // DAYS_IN_YEAR
+    today, born = (pl.col(name).dt.strftime("%Y%m%d").cast(pl.Int32) for name in ("index_date", "birth"))
+    years = (today - born) // 10_000
     return examples.with_columns(age=pl.coalesce(pl.when(years >= 0).then(years), "age")).drop("birth", "death")
 
 
@@ -173,10 +173,9 @@ def build_cohort(
     spans = enrolment_spans(extract.enrolment) if has_index and (design.outcome or design.lookback) else None
     if design.outcome and spans is None:
         log.warning("Without --enrolment, everyone is taken to be followed until death or the end of the data.")
-    rules = _Study(
-        design, codes, None if spans is None else spans.join(patients, on="patient_id"), has_index, needs_labels, ledger,
-        data_end=design.data_end or _data_end(shards, spans, design), is_large=len(shards) > 1,
-    )  # fmt: skip
+    data_end = design.data_end or _data_end(shards, spans, design)
+    spans = None if spans is None else spans.join(patients, on="patient_id")
+    rules = _Study(design, codes, spans, has_index, needs_labels, ledger, data_end, is_large=len(shards) > 1)
     decided, histories = [], []
     for shard, members in zip(shards, examples.partition_by("shard", maintain_order=True), strict=True):
         rows = shard.collect()

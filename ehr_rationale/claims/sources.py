@@ -64,7 +64,7 @@ class Source:
     def _raw_people(self) -> pl.DataFrame:
         roles = [role for role in self.columns.roles if role not in _ROW_ROLES]
         with naming(self.name):
-            raw = _collect(self.frame.group_by(**{role: self._column(role) for role in roles}).agg(rows=pl.len()))
+            raw = _collect(self.frame.group_by(self._column(role).alias(role) for role in roles).agg(rows=pl.len()))
         if raw.is_empty():
             raise InputError(f"{self.name} has a header but no rows. Export it again.")
         ids = values.patient_ids(raw["patient_id"], self._where("patient_id"))

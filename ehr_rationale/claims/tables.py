@@ -163,7 +163,7 @@ def _excel(path: Path, reading: Reading) -> Table:
 
     try:
         book = fastexcel.read_excel(path)
-        headers = {}
+        headers: dict[str, int] = {}
         for sheet in [reading.sheet] if reading.sheet else book.sheet_names:
             top = book.load_sheet(sheet, header_row=None, skip_rows=0, n_rows=TITLE_ROWS, dtypes="string").to_polars()
             rows = [row for row, cells in enumerate(top.iter_rows()) if is_header([c or "" for c in cells], reading)]

@@ -19,7 +19,6 @@ _SPLITS = {
 _SEXES = {**dict.fromkeys(["m", "man", "8507"], "male"), **dict.fromkeys(["f", "woman", "8532"], "female")}
 _UNKNOWN_SEXES = ["u", "unknown"]
 MAX_AGE = 125
-_EXACT_FLOAT = {pl.Float32: 2**24, pl.Float64: 2**53}
 
 
 def tidy(values: pl.Series, where: str) -> pl.Series:
@@ -42,7 +41,7 @@ def whole(values: pl.Series, where: str) -> pl.Series:
     """As `tidy`, for values that a float column may have turned from 31251999 into 31251999.0."""
     if values.dtype.is_float():
         values = values.fill_nan(None)
-        if (values.abs() > _EXACT_FLOAT.get(type(values.dtype), 0)).any():  # type: ignore[call-overload]
+        if (values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
             raise InputError(f"{where} holds numbers too long to be stored exactly. Export the column as text.")
         values = values.cast(pl.Int64) if (values == values.round()).all() else values
     return tidy(values, where).str.replace(r"^(-?\d+)\.0+$", "${1}")

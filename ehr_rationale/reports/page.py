@@ -120,7 +120,8 @@ class PatientPage:
     def what_if(self) -> str | None:
         if self.risk_with is None:
             return None
-        return f"What if: without {', '.join(self.without)} the risk goes from {percent(self.risk_with)} to {percent(self.risk)}."
+        before, after = percent(self.risk_with), percent(self.risk)
+        return f"What if: without {', '.join(self.without)} the risk goes from {before} to {after}."
 
     @property
     def basis(self) -> str:
@@ -131,7 +132,7 @@ class PatientPage:
         if not self.selects:
             return f"This model reads all {counted(len(self.history), 'code')}{also}"
         if not self.rationale:
-            return f"No code of the {len(self.history)} in the history stood out, so this is the usual risk for such patients"
+            return f"Of {counted(len(self.history), 'code')}, none stood out: this is the usual risk for such patients"
         return f"Made from {len(self.rationale)} of {counted(len(self.history), 'code')}{also}"
 
     @property

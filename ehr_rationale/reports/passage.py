@@ -1,5 +1,6 @@
 """A document's page."""
 
+import itertools
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -33,5 +34,5 @@ class Passage:
     def pieces(self) -> list[tuple[str, bool]]:
         """The whole passage in order, as runs of words that are or are not in the rationale."""
         edges = [0, *(edge for phrase in self.rationale for edge in (phrase.start, phrase.end)), len(self.words)]
-        runs = enumerate(zip(edges, edges[1:], strict=False))
+        runs = enumerate(itertools.pairwise(edges))
         return [(" ".join(self.words[start:end]), bool(number % 2)) for number, (start, end) in runs if end > start]

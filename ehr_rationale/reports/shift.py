@@ -29,7 +29,7 @@ def shift(run: Run, cohort: Cohort, scores: pl.DataFrame) -> dict[str, Any]:
         "base_rate_trained": run.card.calibration.base_rate,
         "base_rate_here": scores["label"].mean(),
         "codes_per_patient_here": scores["history_codes"].mean(),
-        "unseen_share": scores["unseen_codes"].sum() / max(1, scores["history_codes"].sum()),
+        "unseen_share": int(scores["unseen_codes"].sum()) / max(1, int(scores["history_codes"].sum())),
     }
     if not run.is_whole:
         return figures

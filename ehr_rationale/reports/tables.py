@@ -31,7 +31,8 @@ def discrimination(figures: Figures) -> Table:
         [name, figure(m["auc"], m["auc_interval"]), figure(m["auprc"], m["auprc_interval"])]
         for name, m in models.items()
     ]
-    title = f"Accuracy on {figures['examples']:,} {'external' if 'shift' in figures else 'test'} patients ({figures['cases']:,} cases)"
+    kind = "external" if "shift" in figures else "test"
+    title = f"Accuracy on {figures['examples']:,} {kind} patients ({figures['cases']:,} cases)"
     return Table(title, ["", "AUC (95% interval)", "AUPRC (95% interval)"], rows, figures["verdict"] or "")
 
 
@@ -116,7 +117,7 @@ def audit_verdict(figures: Figures) -> str | None:
     if not smuggling or smuggling["gap"] is None:
         return None
     if smuggling["fires"]:
-        return "AUDIT FAILED: the selector may be passing the label through its choice of codes. Do not read them as reasons."
+        return "AUDIT FAILED: the selector may be signalling the label by its choice. Do not read the codes as reasons."
     return "Audit passed: an independent model reads these rationales about as well."
 
 
@@ -181,11 +182,20 @@ def evaluation(figures: Figures) -> Iterator[Table]:
 
 def text_evaluation(figures: Figures) -> Table:
     names = {
-        "accuracy": "Accuracy", "macro_f1": "Macro F1", "token_precision": "Token precision", "token_recall": "Token recall",
-        "token_f1": "Token F1", "token_micro_f1": "Token F1, pooled", "iou_f1": "IOU F1", "auprc": "AUPRC",
-        "average_precision": "Average precision", "comprehensiveness": "Comprehensiveness", "sufficiency": "Sufficiency",
-        "aopc_comprehensiveness": "AOPC comprehensiveness", "aopc_sufficiency": "AOPC sufficiency",
-    }  # fmt: skip
+        "accuracy": "Accuracy",
+        "macro_f1": "Macro F1",
+        "token_precision": "Token precision",
+        "token_recall": "Token recall",
+        "token_f1": "Token F1",
+        "token_micro_f1": "Token F1, pooled",
+        "iou_f1": "IOU F1",
+        "auprc": "AUPRC",
+        "average_precision": "Average precision",
+        "comprehensiveness": "Comprehensiveness",
+        "sufficiency": "Sufficiency",
+        "aopc_comprehensiveness": "AOPC comprehensiveness",
+        "aopc_sufficiency": "AOPC sufficiency",
+    }
     columns = [figures, figures.get("select_everything", {}), figures.get("tfidf", {})]
     rows = [
         [name, *(figure(c[key]) if key in c else "" for c in columns)] for key, name in names.items() if key in figures

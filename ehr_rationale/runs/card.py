@@ -4,7 +4,7 @@ import bisect
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ehr_rationale.runs.manifest import damaged, unseal
 from ehr_rationale.settings import Frozen, Settings
@@ -26,10 +26,10 @@ class Calibration(Frozen):
 class Card(Frozen):
     kind: Literal["codes", "text"]
     settings: Settings
-    inputs: dict[str, Any] = {}  # for codes: the tokenizer's Inputs
+    inputs: dict[str, Any] = Field(default_factory=dict)  # for codes: the tokenizer's Inputs
     classes: tuple[str, ...] = ("control", "case")
     calibration: Calibration = Calibration()
-    versions: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Card":

@@ -54,8 +54,8 @@ def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
 def _span(where: str, start: Any, end: Any, length: int) -> Span:
     if not all(isinstance(edge, int) for edge in (start, end)) or not 0 <= start <= end <= length:
         raise InputError(
-            f"{where} has the span {start} to {end}, which runs backwards or past the end of its document of {length} words. "
-            "Spans count words from 0, and the end is exclusive."
+            f"{where} has the span {start} to {end}, which runs backwards or past the end of its document of "
+            f"{length} words. Spans count words from 0, and the end is exclusive."
         )
     return start, end
 

@@ -1,5 +1,6 @@
 """Results for documents, as the rows that ERASER's scorer reads and as the figures that it would give."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +87,7 @@ class Results:
         passages, truths = [], []
         for document, *values in zip(self.documents, kept, scores, strict=True):
             edges = np.cumsum([0, *(length for _, length in document.sources)])
-            for start, end in zip(edges, edges[1:], strict=False):
+            for start, end in itertools.pairwise(edges):
                 passages.append([column[start:end] for column in (*values, marked_words(document))])
                 truths.append([(a - start, b - start) for a, b in document.spans or [] if start <= a and b <= end])
         hard, soft, marked = map(list, zip(*passages, strict=True))

@@ -46,7 +46,7 @@ def lead(accelerator: Accelerator, work: Callable[[], T]) -> T:
             outcome[0] = work()
         except EhrRatError as error:
             outcome[1] = error
-    result, failure = broadcast_object_list(outcome)  # type: ignore[no-untyped-call]
+    result, failure = broadcast_object_list(outcome)
     if failure:
         raise failure
     return result  # type: ignore[no-any-return]
