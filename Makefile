@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint sample-data
+
+demo: $(VENV)/.product
+	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet
+	$(BIN)/ehr-rat explain P000003
+
+test: $(VENV)/.tools
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sample-data: $(VENV)/.product
+	$(BIN)/ehr-rat simulate --patients 4000 --events 60 --out sample_data/ga.parquet
+
+$(VENV)/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(INSTALL) --editable '.[dev]'
+	touch $@

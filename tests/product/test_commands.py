@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from ehr_rationale import explain, predict, train
+
+
+def test_from_simulate_to_a_page_with_no_other_option(ehr_rat):
+    ehr_rat("simulate --patients 300 --events 20 --out data/ga.parquet")
+    trained = ehr_rat("train --cohort data/ga.parquet")
+    for expected in ("Rows read", "Logistic regression", "Number of codes alone", "Log OCPNS"):
+        assert expected in trained.stdout
+    page = ehr_rat("explain P000003")
+    assert "Patient P000003" in page.stdout
+    assert "Using the run in runs/" in page.stderr
+    assert f"{json.loads(ehr_rat('evaluate --json').stdout)['auc']:.3f}" in trained.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "There is no file"),
+        ("", "is empty"),
+        ("patient_id,code,label", "no rows"),
+        ("who,code,label a,I10,1", "--id-column"),
+        ("patient_id,code a,I10", "no label column"),
+        ("patient_id,code,label a,I10,1 b,I10,1", "one class only"),
+    ],
+)
+def test_bad_input_gets_one_paragraph_and_leaves_nothing(ehr_rat, write, content, message):
+    if content is not None:
+        write(content)
+    (error,) = [line for line in ehr_rat("train --cohort claims.csv", fails=True).stderr.splitlines() if "Error" in line]
+    assert message in error
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("explain P000003", "no finished run"),
+        ("evaluate --run nowhere", "no run in nowhere"),
+        ("explain P00003 --run {run}", "Did you mean P000003"),
+        ("explain P000003 --run {run} --without Q99", "has no code Q99"),
+        ("predict --run {run} --cohort a.csv --out a.csv", "also an input"),
+        ("train --cohort a.csv --budget 2.5", "whole number"),
+        ("train --resume", "no unfinished run"),
+    ],
+)
+def test_mistakes_name_their_remedy(ehr_rat, run, line, message):
+    assert message in ehr_rat(line.format(run=run), fails=True).stderr
+
+
+def test_help_and_a_saved_page_do_not_load_torch(run):
+    program = (
+        "import sys; from ehr_rationale.cli.main import cli\n"
+        f"for line in (['--help'], ['explain', 'P000003', '--run', {str(run)!r}]): cli(line, standalone_mode=False)\n"
+        "assert not {'torch', 'sklearn', 'transformers'} & set(sys.modules)"
+    )
+    assert "Patient P000003" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_twenty_patients_train(small):
+    run = train(small.cohort.filter(pl.col("patient_id") < "P000020"))
+    assert 0 < explain("P000003", run=run).risk < 1
+
+
+def test_no_history_and_unseen_codes_are_flagged_and_scored(run, write):
+    rows = "none,I10,2024-06-01 odd,A00.0,2023-06-01 kin,H35.3133,2023-06-01"
+    found = predict(write(f"patient_id,code,date {rows}"), run=run, index_date="2024-01-01")
+    assert found["patient_id"].to_list() == ["kin", "none", "odd"]
+    assert found["thin_history"].all()
+    assert found["unseen_codes"].to_list() == [1, 0, 1]
+    assert found["risk"][0] > found["risk"][1] == pytest.approx(found["risk"][2])
+
+
+def test_predict_applies_the_look_back_and_gap_but_no_follow_up_rule(small, write):
+    claims = small.cohort.drop("label", "index_date")
+    design = {"outcome": "H35.3132", "index_date": "2022-06-01", "horizon": 200, "lookback": 400, "gap": 30}
+    run = train(claims, epochs=1, audit=False, exclude_codes="Z01", **design)
+    rows = "a,I10,2029-12-20 a,E66.9,2029-06-01 a,Z96.1,2025-01-01 a,Z01.00,2029-06-01 a,H35.3132,2029-07-01"
+    page = explain("a", run=run, cohort=write(f"patient_id,code,date {rows}"), index_date="2030-01-01")
+    assert [entry.code for entry in page.history] == ["E66.9", "H35.3132"]
+
+
+def test_meds_evaluation_accepts_the_predictions(planted, run, ehr_rat):
+    from meds_evaluation.evaluate import evaluate_binary_classification
+
+    planted.cohort.head(20_000).with_columns(pl.col("patient_id").str.replace("P", "1")).write_parquet("c.parquet")
+    ehr_rat(f"predict --run {run} --cohort c.parquet --meds --out meds.parquet")
+    figures = evaluate_binary_classification(pl.read_parquet("meds.parquet"))
+    assert figures["samples_equally_weighted"]["roc_auc_score"] > 0.75

@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from ehr_rationale import InputError, evaluate, explain, predict, train
+from ehr_rationale.metrics.rationales import iou_f1, overlap
+from ehr_rationale.runs.model import Model
+from ehr_rationale.settings import Settings
+from ehr_rationale.text.documents import read_documents
+from tests.text.corpus import VERDICTS, reviews, write_eraser, write_lines
+
+QUICK = {"batch_size": 16, "learning_rate": 5e-3, "pretrained_learning_rate": 5e-3}
+
+
+@pytest.fixture(scope="module")
+def eraser(tmp_path_factory):
+    return write_eraser(tmp_path_factory.mktemp("eraser"), reviews(450))
+
+
+@pytest.fixture(scope="module")
+def expred(eraser, tiny_encoder):
+    options = {"epochs": 4, "explainer_epochs": 4, "out": eraser / "run"}
+    return train(text=eraser, method="expred", encoder=tiny_encoder, **QUICK, **options)
+
+
+def test_expred_finds_the_marked_word_among_three_classes(expred):
+    figures = evaluate(expred)
+    assert min(figures["macro_f1"], figures["token_f1"], figures["iou_f1"], figures["tfidf"]["accuracy"]) > 0.9
+    assert figures["select_everything"]["token_precision"] == pytest.approx(1 / 12)
+    assert figures["comprehensiveness"] > 0.3 > abs(figures["sufficiency"])
+
+
+@pytest.mark.parametrize(("method", "words"), [("causal", 2), ("vib", 2), ("full", 12)])
+def test_the_other_methods_work_on_text(eraser, tiny_encoder, method, words):
+    figures = evaluate(train(text=eraser, method=method, encoder=tiny_encoder, epochs=4, audit=False, **QUICK))
+    assert figures["accuracy"] > 0.9
+    assert figures["rationale_length"] == words
+
+
+def test_a_document_longer_than_the_encoder_is_read_to_its_end(expred, tmp_path):
+    row = {"id": "long", "text": "the film was " * 200 + "dreadful", "query": "how was it ?"}
+    page = explain("long", run=expred, text=write_lines(tmp_path / "long.jsonl", [row]))
+    assert page.prediction == "bad"
+    assert page.rationale[-1].end == 601
+
+
+def test_the_query_is_never_masked(expred, eraser):
+    model = Model.load(expred / "model")
+    examples = model.words.examples(read_documents(eraser, Settings())[:2])
+    empty = examples.keep(np.zeros(examples.lengths.sum(), bool))
+    empty.queries[1, 0] += 1
+    first, second = model.method.logits(empty)
+    assert not np.allclose(first, second)
+
+
+def test_results_are_erasers_rows_and_agree_with_evaluate(expred, eraser, ehr_rat, tmp_path):
+    ehr_rat(f"predict --run {expred} --text {eraser} --split test --out out.jsonl")
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    drops = [
+        row["classification_scores"][row["classification"]]
+        - row["comprehensiveness_classification_scores"][row["classification"]]
+        for row in rows
+    ]
+    assert np.mean(drops) == pytest.approx(evaluate(expred)["comprehensiveness"], abs=1e-5)
+    (rationale,) = rows[0]["rationales"]
+    assert rationale["hard_rationale_predictions"]
+    assert len(rationale["soft_rationale_predictions"]) == 12
+    assert [level["threshold"] for level in rows[0]["thresholded_scores"]] == [0.01, 0.05, 0.1, 0.2, 0.5]
+
+
+def test_explain_highlights_whole_words(expred, ehr_rat):
+    assert f"«{VERDICTS['bad']}»" in ehr_rat(f"explain d4 --run {expred}").stdout
+    assert f"<mark>{VERDICTS['bad']}</mark>" in explain("d4", run=expred).to_html()
+
+
+def test_csv_and_jsonl_read_alike(tmp_path):
+    rows = list(reviews(6))
+    pl.DataFrame([row | {"spans": json.dumps(row["spans"])} for row in rows]).write_csv("a.csv", separator=";")
+    found = [read_documents(path, Settings()) for path in ("a.csv", write_lines(tmp_path / "a.jsonl", rows))]
+    facts = [[(d.id, d.words, d.label, d.spans) for d in documents] for documents in found]
+    assert facts[0] == facts[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"spans": [[3, 99]]}, "Row 5 .* past the end"),
+        ({"label": "new"}, "Row 5 .* not seen in training"),
+        ({"text": None}, "Row 5 .* no text"),
+    ],
+)
+def test_bad_rows_are_named(tmp_path, tiny_encoder, change, message):
+    rows = list(reviews(30))
+    rows[4] |= change
+    with pytest.raises(InputError, match=message):
+        train(text=write_lines(tmp_path / "a.jsonl", rows), encoder=tiny_encoder)
+
+
+def test_a_missing_document_or_encoder_is_named(tmp_path, eraser):
+    folder = write_eraser(tmp_path / "data", reviews(10))
+    (folder / "docs/d1").unlink()
+    with pytest.raises(InputError, match=r"Row 2 .* 'd1', which is missing"):
+        train(text=folder)
+    with pytest.raises(InputError, match="cannot be had"):
+        train(text=eraser, encoder=str(tmp_path / "no" / "encoder"))
+
+
+def test_a_run_on_text_refuses_claims(expred, small):
+    with pytest.raises(InputError, match="trained on text"):
+        predict(small.cohort, run=expred)
+
+
+def test_figures_known_by_hand():
+    kept, marked = np.array([1, 1, 0, 0, 1, 0], bool), np.array([1, 0, 0, 0, 1, 1], bool)
+    assert overlap(np.array([0, 0, 0, 0, 1, 1]), kept, marked, 2) == pytest.approx((0.75, 0.75, 2 / 3, 2 / 3))
+    assert iou_f1([[(0, 2), (5, 9)]], [[(0, 4)]]) == pytest.approx(2 / 3)
+
+
+@pytest.mark.hub
+def test_the_default_encoder_learns_from_a_few_reviews(tmp_path):
+    text = write_lines(tmp_path / "reviews.jsonl", reviews(150))
+    figures = evaluate(train(text=text, method="expred", epochs=2, audit=False))
+    assert min(figures["accuracy"], figures["token_f1"]) > 0.8

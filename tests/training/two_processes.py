@@ -1,0 +1,35 @@
+"""Run under torchrun: saves the gradient of every stage of every method, on batches that divide unevenly."""
+
+import sys
+
+import numpy as np
+from safetensors.torch import save_file
+
+from ehr_rationale.networks.batch import collate
+from ehr_rationale.training.step import Objective, backward
+from ehr_rationale.training.team import new_accelerator
+from tests.methods import toys
+
+BATCHES = {"odd": [30, 2, 11, 0, 25], "single": [12]}
+
+
+def gradients():
+    team, found = new_accelerator(), {}
+    for recipe, options in toys.RECIPES.items():
+        method = toys.method(**options)
+        for stage in method.stages():
+            objective = team.prepare(Objective(stage))
+            for name, lengths in BATCHES.items():
+                objective.zero_grad()
+                backward(objective, collate(toys.examples(lengths), np.random.default_rng(0)), team)
+                trained = [weights.grad.flatten() for weights in objective.parameters() if weights.requires_grad]
+                found |= {f"{recipe}/{stage.name}/{name}/{n}": gradient.clone() for n, gradient in enumerate(trained)}
+            del objective
+            team.free_memory()
+    return team, found
+
+
+if __name__ == "__main__":
+    team, found = gradients()
+    save_file(found, f"{sys.argv[1]}/{team.process_index}.safetensors")
+    team.end_training()
