@@ -8,13 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from ehr_rationale.observer import log
-from ehr_rationale.reports import tables
 from ehr_rationale.reports.wording import printable
 
 
@@ -37,29 +34,6 @@ def notice(message: str, style: str = "") -> None:
 def show_json(value: Any) -> None:
     if is_main_process():
         sys.stdout.write(json.dumps(value, indent=1, default=str) + "\n")
-
-
-def show_table(table: tables.Table, stderr: bool = False) -> None:
-    if not table.rows:
-        return
-    out, has_header = console(stderr), any(table.header)
-    grid = Table(box=box.SIMPLE_HEAD, show_header=has_header, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for number, heading in enumerate(table.header):
-        is_text = number < table.text_columns
-        widest = max(len(row[number]) for row in table.rows)
-        # Numbers are never cut or wrapped; their headings and the words give way.
-        fixed = max(widest, *map(len, heading.split()), 0) if not is_text or (number == 0 and widest < 16) else None
-        roomy = (
-            fixed and max(fixed, len(heading))
-            if sum(map(len, table.header)) < out.width / 2 or out.width >= 100
-            else fixed
-        )
-        grid.add_column(
-            plain(heading), justify="left" if is_text else "right", width=roomy, no_wrap=False, overflow="fold"
-        )
-    for row in table.rows:
-        grid.add_row(*map(plain, row))
-    out.print(plain(table.title, "bold"), grid, *([plain(table.note)] if table.note else []), "", sep="\n")
 
 
 class _Notices(logging.Handler):

@@ -37,7 +37,8 @@ def prepare(
     """Write the clean cohort that `train` would use, and account for every row."""
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.api.preparing import beside, prepare_to
-    from ehr_rationale.cli.console import notice, show_table
+    from ehr_rationale.cli.console import notice
+    from ehr_rationale.cli.grids import show_table
     from ehr_rationale.reports import tables
 
     steps = prepare_to(out, Claims(cohort, patients, enrolment), config, settings)
@@ -82,7 +83,8 @@ def train(**arguments: Any) -> None:
 def compare(methods: tuple[str], as_json: bool, **arguments: Any) -> None:
     """Train methods over several seeds, and give mean ± sd."""
     import ehr_rationale
-    from ehr_rationale.cli.console import is_main_process, show_json, show_table
+    from ehr_rationale.cli.console import is_main_process, show_json
+    from ehr_rationale.cli.grids import show_table
     from ehr_rationale.cli.progress import progress
     from ehr_rationale.reports import tables
 

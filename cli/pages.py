@@ -9,7 +9,8 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from ehr_rationale.cli.console import console, plain, show_table
+from ehr_rationale.cli.console import console, plain
+from ehr_rationale.cli.grids import show_table
 from ehr_rationale.reports import tables
 from ehr_rationale.reports.page import PatientPage, Reason
 from ehr_rationale.reports.passage import Passage
@@ -26,7 +27,7 @@ def _style(reason: Reason) -> str:
 
 def _reasons(reasons: list[Reason], width: int) -> Table:
     table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim", width=width)
-    table.add_column("Code", no_wrap=True, max_width=20)
+    table.add_column("Code", max_width=26, overflow="fold")
     table.add_column("Description", ratio=1, overflow="fold")
     is_dated = any(reason.dates for reason in reasons)
     if is_dated:

@@ -6,7 +6,8 @@ from typing import Any
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from ehr_rationale.cli.console import console, notice, show_table
+from ehr_rationale.cli.console import console, notice
+from ehr_rationale.cli.grids import show_table
 from ehr_rationale.observer import Observer
 from ehr_rationale.reports import tables
 

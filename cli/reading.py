@@ -85,7 +85,8 @@ def explain(
 
 
 def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
-    from ehr_rationale.cli.console import notice, show_table
+    from ehr_rationale.cli.console import notice
+    from ehr_rationale.cli.grids import show_table
     from ehr_rationale.reports import tables
 
     if not figures["examples"]:
@@ -127,7 +128,8 @@ def evaluate(cohort: tuple[Path], as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def drivers(out: Path | None, as_json: bool, top: int | None, min_count: int, **arguments: Any) -> None:
     """Show the codes that drive risk across the cohort."""
-    from ehr_rationale.cli.console import notice, show_json, show_table
+    from ehr_rationale.cli.console import notice, show_json
+    from ehr_rationale.cli.grids import show_table
     from ehr_rationale.reports import tables
 
     found = ehr_rationale.drivers(top=top, min_count=min_count, **arguments)
@@ -159,7 +161,8 @@ def _export(frame: Any, out: Path | None, inputs: tuple[Path, ...] = ()) -> None
 @options.claims
 def worklist(cohort: tuple[Path], out: Path | None, as_json: bool, **arguments: Any) -> None:
     """List the patients at highest risk, with their top reasons."""
-    from ehr_rationale.cli.console import show_json, show_table
+    from ehr_rationale.cli.console import show_json
+    from ehr_rationale.cli.grids import show_table
     from ehr_rationale.reports import tables
 
     found = ehr_rationale.worklist(cohort=cohort or None, **arguments)

@@ -78,6 +78,7 @@ class Examples:
     starts: Array  # [examples] first row in the store
     lengths: Array  # [examples] tokens
     labels: Array  # [examples] class, or UNKNOWN
+    targets: Array  # [examples] for two classes, what is trained towards: the label, unless a method softens it
     context: Array  # [examples, CONTEXT] age and sex, which are never masked
     queries: Array  # [examples, pieces] ids that are never masked, padded with UNKNOWN
     weights: Array  # [examples] share in the loss
@@ -98,6 +99,7 @@ class Examples:
             starts=np.cumsum(lengths) - lengths,
             lengths=lengths,
             labels=labels.astype(np.int64),
+            targets=labels.astype(np.float32),
             context=np.zeros((count, CONTEXT), np.float32) if context is None else context.astype(np.float32),
             queries=np.zeros((count, 0), np.int64) if queries is None else queries,
             weights=np.ones(count, np.float32),
@@ -119,7 +121,7 @@ class Examples:
         return np.bincount(self.owners(), weights=values, minlength=len(self))
 
     def take(self, rows: Array) -> "Examples":
-        columns = (self.starts, self.lengths, self.labels, self.context, self.queries, self.weights)
+        columns = (self.starts, self.lengths, self.labels, self.targets, self.context, self.queries, self.weights)
         return Examples(self.store, *(column[rows] for column in columns))
 
     def sample(self, most: int, seed: int = 0) -> "Examples":

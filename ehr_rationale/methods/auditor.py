@@ -14,18 +14,13 @@ from ehr_rationale.methods.full import Full
 
 MAX_EXAMPLES = 50_000
 DRAWS = 2
-
-
-def random_subsets(examples: Examples, seed: int) -> Examples:
-    """Each example `DRAWS` times, each time keeping its tokens at a rate of its own."""
-    rng = np.random.default_rng(seed)
-    copies = examples.sample(MAX_EXAMPLES)
-    copies = copies.take(np.tile(np.arange(len(copies)), DRAWS))
-    rates = np.repeat(rng.random(len(copies)), copies.lengths)
-    return copies.keep(rng.random(len(rates)) < rates)
+# A code with this screen score is kept half the time. The bounds leave every subset possible.
+EVEN_STRENGTH, EXPONENTS = 0.2, (0.1, 20.0)
 
 
 class Auditor(Full):
+    survey_name = "Setting up the audit"
+
     def __init__(self, audited: Method) -> None:
         settings = audited.settings.model_copy(update={"keep_positions": False})
         super().__init__(replace(audited.blueprint, settings=settings))
@@ -41,4 +36,18 @@ class Auditor(Full):
         return [self.predictor_stage("Auditor", self.predictor, epochs, data=self._subsets)]
 
     def _subsets(self, splits: Splits) -> Splits:
-        return Splits(*(random_subsets(part, self.settings.seed) for part in splits))
+        return Splits(*map(self._random_subsets, splits))
+
+    def _random_subsets(self, examples: Examples) -> Examples:
+        """Each example `DRAWS` times, at a rate of its own. A code's chance never depends on the other codes.
+
+        Strong codes are kept more often. On uniform subsets the auditor would learn that a short input hides most
+        of its causes, read honest rationales badly, and raise false alarms.
+        """
+        rng, copies = np.random.default_rng(self.settings.seed), examples.sample(MAX_EXAMPLES)
+        copies = copies.take(np.tile(np.arange(len(copies)), DRAWS))
+        rates = np.repeat(rng.random(len(copies)), copies.lengths)
+        if self.settings.screen:
+            strengths = np.concatenate([self.screen.strength(block.tokens()) for block in copies.blocks()])
+            rates **= np.clip(EVEN_STRENGTH / (strengths + 1e-9), *EXPONENTS)
+        return copies.keep(rng.random(len(rates)) < rates)

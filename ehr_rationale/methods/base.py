@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,10 @@ def task_loss(logits: Tensor, batch: Batch) -> Tensor:
     return nn.functional.cross_entropy(logits, batch.labels, reduction="none")
 
 
+def soft_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return nn.functional.binary_cross_entropy_with_logits(logits.diff()[:, 0], batch.targets, reduction="none")
+
+
 def mark_loss(scores: Tensor, batch: Batch) -> Tensor:
     """ExPred's Equation 1: each unit weighs the inverse of its class's share. Zero for unmarked examples."""
     marked, unmarked = batch.marks == 1, batch.marks == 0
@@ -86,6 +90,10 @@ class Method(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.marked_share.device
+
+    @property
+    def survey_name(self) -> str:
+        return "Screening codes" if self.settings.screen else "Setting up"
 
     def survey(self, splits: Splits) -> None:
         """Whatever is learned without gradients, before the first stage."""
@@ -112,15 +120,23 @@ class Method(nn.Module, ABC):
     def label_loss(self, batch: Batch) -> Tensor:
         return task_loss(self.classify(batch), batch)
 
-    def anchored_loss(self, batch: Batch) -> Tensor:
-        """The predictor's loss, with the screen as a regulariser where there is one."""
-        if not (self.settings.screen and self.settings.anchor):
-            return self.label_loss(batch)
-        log_odds, targets = self.classify(batch).diff()[:, 0], self.screen.targets(batch)
-        return nn.functional.binary_cross_entropy_with_logits(log_odds, targets, reduction="none")
+    def target_loss(self, batch: Batch) -> Tensor:
+        return soft_loss(self.classify(batch), batch) if self.settings.screen else self.label_loss(batch)
 
-    def predictor_stage(self, name: str, predictor: nn.Module, epochs: int, **options: Any) -> Stage:
-        return Stage(name, [predictor], self.anchored_loss, epochs, check=self.label_loss, **options)
+    def anchored(self, examples: Examples) -> Examples:
+        """Where there is a screen, it regularises the networks through their targets."""
+        if not (self.settings.screen and self.settings.anchor):
+            return examples
+        return replace(examples, targets=for_examples(examples, self.screen.targets, self.device))
+
+    def predictor_stage(
+        self, name: str, predictor: nn.Module, epochs: int, data: Callable[[Splits], Splits] | None = None, **rest: Any
+    ) -> Stage:
+        def lessons(splits: Splits) -> Splits:
+            splits = Splits(self.anchored(splits.train), splits.val)
+            return data(splits) if data else splits
+
+        return Stage(name, [predictor], self.target_loss, epochs, check=self.label_loss, data=lessons, **rest)
 
     def conceal(self, examples: Examples, kept: Array) -> Examples:
         """What the predictor is given when only `kept` is selected."""

@@ -32,19 +32,18 @@ def faithfulness(
     kept, sizes = selection.kept, examples.total(selection.kept).astype(np.int64)
     risks = risk(method.logits(method.shown(examples, selection)))
 
-    def drop(remaining: Array) -> float:
-        """In the predicted class's probability, when the whole model is run again on less of the history."""
-        return float(
-            np.mean(np.where(risks >= 0.5, 1, -1) * (risks - risk(logits_of(method, examples.keep(remaining)))))
-        )
+    # The whole model is run again on less of the history. ERASER takes the drop in the predicted class.
+    without, only = (risks - risk(logits_of(method, examples.keep(part))) for part in (~kept, kept))
+    towards_predicted = np.where(risks >= 0.5, 1, -1)
 
     def auc_with(chosen: Array) -> float | None:
         return auc(labels, risk(method.logits(method.conceal(examples, chosen))))
 
     figures: dict[str, Any] = {
         "examples": len(examples),
-        "comprehensiveness": drop(~kept),
-        "sufficiency": drop(kept),
+        "comprehensiveness": float(np.mean(towards_predicted * without)),
+        "sufficiency": float(np.mean(towards_predicted * only)),
+        "risk_moved_without": float(np.abs(without).mean()),
         "random_rationale_auc": auc_with(top_tokens(examples, np.random.default_rng(0).random(len(kept)), sizes)),
         "size_alone_auc": auc(labels, sizes),
         "by_size": [

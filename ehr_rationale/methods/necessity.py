@@ -132,7 +132,7 @@ class Necessity(Method):
         scores = self._scores(val)
 
         # A few dozen validation cases cannot price a code, so they are anchored as the training labels are.
-        targets = for_examples(val, self.screen.targets, self.device) if self.settings.anchor else val.labels
+        targets = self.anchored(val).targets
 
         def worth(threshold: float) -> float:
             shown = val.keep(self._keep(val, scores, threshold))

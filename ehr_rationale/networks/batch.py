@@ -23,6 +23,7 @@ class Batch:
     marks: Tensor  # [B, U] or UNKNOWN
     noise: Tensor  # [B, U, 2] uniform, drawn with the batch so that it does not depend on the process
     labels: Tensor  # [B]
+    targets: Tensor  # [B]
     weights: Tensor  # [B]
     context: Tensor  # [B, CONTEXT]
     query: Tensor  # [B, Q] padded with UNKNOWN
@@ -84,6 +85,7 @@ def collate(examples: Examples, rng: np.random.Generator | None = None) -> Batch
         marks=torch.from_numpy(marks),
         noise=torch.from_numpy(rng.random(shape, np.float32) if rng else np.full(shape, 0.5, np.float32)),
         labels=torch.from_numpy(examples.labels),
+        targets=torch.from_numpy(examples.targets),
         weights=torch.from_numpy(examples.weights),
         context=torch.from_numpy(examples.context),
         query=torch.from_numpy(examples.queries[:, :query_width].copy()),

@@ -20,7 +20,8 @@ _BASELINES = {"regression": "regression", "events": "code_count"}
 
 def with_groups(scores: pl.DataFrame, groups: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
     """Age in bands, and the names of the columns that divide people into a few groups."""
-    banded = scores.with_columns(pl.col("age").cut(AGE_BREAKS, labels=AGE_BANDS, left_closed=True).cast(pl.String))
+    band = pl.sum_horizontal((pl.col("age") >= age for age in AGE_BREAKS), ignore_nulls=False)
+    banded = scores.with_columns(age=band.replace_strict(dict(enumerate(AGE_BANDS)), return_dtype=pl.String))
     return banded, [
         name for name in ("age", "sex", *groups) if 1 < banded[name].drop_nulls().n_unique() <= MAX_SUBGROUPS
     ]
@@ -56,7 +57,7 @@ def verdict(regression: dict[str, Any] | None) -> str | None:
     if not regression or regression["difference"] is None or not regression["difference_interval"]:
         return None
     gap, (low, high) = regression["difference"], regression["difference_interval"]
-    amount = f"the model's AUC differs by {figure(gap, (low, high), '+.3f')}"
+    amount = f"AUC difference {figure(gap, (low, high), '+.3f')}"
     if gap < 0:
         return f"The regression wins{'' if high < 0 else ', though within chance'}: {amount}."
     return f"The model {'beats' if low > 0 else 'is level with'} the regression: {amount}."

@@ -99,6 +99,7 @@ def rationales(figures: Figures) -> Table:
     names = {
         "comprehensiveness": "Comprehensiveness (higher is better)",
         "sufficiency": "Sufficiency (nearer 0 is better)",
+        "risk_moved_without": "Risk moves without the rationale, mean",
         "random_rationale_auc": "AUC of random codes, as many",
         "size_alone_auc": "AUC of the rationale's size alone",
     }
@@ -140,7 +141,7 @@ def necessity(figures: Figures, most: int = 10) -> Table:
 
 def leaks(figures: Figures) -> Table:
     audit = figures["leaks"]
-    rows = [[f"From {name} alone", figure(value)] for name, value in audit["shape_auc"].items()]
+    rows = [[f"From the {name} alone", figure(value)] for name, value in audit["shape_auc"].items()]
     rows += [
         [
             f"Regression without the last {row['gap']} days" if row["gap"] else "Regression on everything",

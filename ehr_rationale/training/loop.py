@@ -50,7 +50,7 @@ class Trainer:
     def _start(self, splits: Splits) -> Checkpoint:
         if self.checkpoint and self.checkpoint.exists():
             return Checkpoint.read(self.checkpoint)
-        self.observer.begin("Screening codes" if self.method.settings.screen else "Setting up")
+        self.observer.begin(self.method.survey_name)
         self.method.survey(splits)
         return self._save(Position())
 

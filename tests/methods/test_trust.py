@@ -81,12 +81,16 @@ def test_shuffled_labels_give_chance_and_nearly_empty_rationales(planted):
 def test_the_audit_passes_an_honest_selector(run):
     audit = evaluate(run)["faithfulness"]
     assert not audit["smuggling"]["fires"]
-    assert audit["comprehensiveness"] > abs(audit["sufficiency"])
+    assert audit["risk_moved_without"] > 0.1 > 10 * abs(audit["sufficiency"])
     assert audit["random_rationale_auc"] < audit["smuggling"]["auditor_auc"] - 0.1
 
 
 class Smuggler(Full):
     """Sees the telling code 3, hides it, and passes on the news by showing an odd or an even code instead."""
+
+    def survey(self, splits):
+        super().survey(splits)
+        self.screen.live.fill_(1)
 
     def stages(self):
         return [self.predictor_stage("Predictor", self.predictor, 4, data=lambda s: Splits(*map(self.rationales, s)))]
@@ -101,7 +105,7 @@ class Smuggler(Full):
 def test_the_audit_fires_on_a_selector_that_smuggles_the_label():
     examples = toys.examples([15] * 1500)
     examples = examples.with_field(MARK, UNKNOWN)
-    examples.labels[:] = examples.total(examples.tokens()[:, ID] == 3) > 0
+    examples.labels[:] = examples.targets[:] = examples.total(examples.tokens()[:, ID] == 3) > 0
     first, second, test = map(examples.take, np.split(np.arange(1500), [900, 1100]))
     torch.manual_seed(0)
     smuggler = Smuggler(Blueprint.new(resolve({"method": "full", "anchor": False}).training, toys.SPACE))
