@@ -141,8 +141,9 @@ class Training(Frozen):
     precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
 
     objective: Literal["necessity", "equation3", "bounded"] = "necessity"
-    code_price: Weight = 0.003
+    code_price: Weight = 0.02
     anchor: bool = True
+    distillation: Annotated[float, Field(ge=0, le=1)] = 0.8
     hierarchy: bool = True
     adaptive_screen: bool = True
     sufficiency_share: Annotated[float, Field(ge=0, le=1)] = 0.5

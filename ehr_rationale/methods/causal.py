@@ -10,6 +10,9 @@ from ehr_rationale.methods.vib import Vib
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.masks import allowance, flips, pack, top_units
 
+# Flipping a unit that the sample had turned off changes nothing, and rounding must not decide its gradient.
+ROUNDING = 1e-5
+
 
 def _mean_by_example(batch: Batch, rows: Array, values: Tensor) -> Tensor:
     """[flips] to [B]. An example with nothing to flip gets zero."""
@@ -60,4 +63,4 @@ class Causal(Vib):
         index, passes = batch.tensor(rows), batch.take(rows)
         whole = torch.exp(-task_loss(logits, batch)).detach()[index]
         without = torch.exp(-task_loss(self.predictor(passes, sample[index] * ~flipped), passes))
-        return -_mean_by_example(batch, rows, (whole - without).clamp(min=0).log1p())
+        return -_mean_by_example(batch, rows, torch.threshold(whole - without, ROUNDING, 0.0).log1p())

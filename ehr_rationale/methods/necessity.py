@@ -4,10 +4,12 @@ Trained jointly, selector and predictor lock into early picks and read through s
 turns, and every pass is on hard subsets. docs/method.md gives the reasons and what each step is worth.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from ehr_rationale.examples import MARK, UNKNOWN, Array, Examples, Splits
@@ -34,6 +36,7 @@ class Necessity(Method):
         super().__init__(blueprint)
         self.selector = Selector(blueprint, self.screen)
         self.predictor = Predictor(blueprint, self.screen)
+        self.teacher = Predictor(blueprint, self.screen)  # the predictor as it was on whole shortlists
         self.register_buffer("threshold", torch.tensor(0.0))
 
     def stages(self) -> list[Stage]:
@@ -91,6 +94,7 @@ class Necessity(Method):
 
     def _share(self, splits: Splits) -> None:
         self.selector.encoder.load_state_dict(self.predictor.encoder.state_dict())
+        self.teacher.load_state_dict(self.predictor.state_dict())
 
     def _targets(self, splits: Splits) -> Splits:
         # Marked examples are few and dear, so the sample takes them first.
@@ -127,7 +131,7 @@ class Necessity(Method):
         return np.diff(for_examples(examples, self.classify, self.device))[:, 0]
 
     def _cut(self, splits: Splits) -> None:
-        """Choose on validation how important a code must be: each one shown has to buy `code_price` of AUC."""
+        """Choose the threshold on validation: each code shown has to cut 1 - AUC by the share `code_price`."""
         val = splits.val.sample(SELECTOR_EXAMPLES)
         scores = self._scores(val)
 
@@ -136,9 +140,16 @@ class Necessity(Method):
 
         def worth(threshold: float) -> float:
             shown = val.keep(self._keep(val, scores, threshold))
-            return expected_auc(targets, self._log_odds(shown)) - self.settings.code_price * float(shown.lengths.mean())
+            misranked = max(1 - expected_auc(targets, self._log_odds(shown)), 1e-9)
+            return -math.log(misranked) - self.settings.code_price * float(shown.lengths.mean())
 
-        self.threshold.fill_(max(reversed(THRESHOLDS), key=worth))
+        # What was marked is shown whether or not it pays.
+        ceiling = MARKED_IMPORTANCE / 2 if self.screen.marked.any() else math.inf
+        self.threshold.fill_(max((t for t in reversed(THRESHOLDS) if t <= ceiling), key=worth))
 
     def _rationales(self, splits: Splits) -> Splits:
-        return Splits(*map(self.rationales, splits))
+        """A rationale learns the risk of the whole shortlist, which is far less noisy than the label."""
+        train, val = map(self.rationales, splits)
+        taught = [for_examples(b.keep(self._listed(b)), self.teacher, self.device) for b in splits.train.blocks()]
+        risks, share = expit(np.diff(np.concatenate(taught))[:, 0]), self.settings.distillation
+        return Splits(replace(train, targets=(1 - share) * train.targets + share * risks), val)

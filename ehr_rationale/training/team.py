@@ -18,12 +18,18 @@ T = TypeVar("T")
 PATIENCE = dt.timedelta(hours=6)
 
 
+def _precision(settings: Training) -> str:
+    """bfloat16 pays only where the hardware has it, and on a CPU only at a pretrained encoder's width."""
+    if settings.precision != "auto":
+        return settings.precision
+    if torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
+    return "bf16" if settings.encoder and torch.cpu.get_capabilities().get("avx512_bf16") else "no"
+
+
 def new_accelerator(settings: Training | None = None) -> Accelerator:
-    """Mixed precision is for training only, and by default only where it is faster: on a GPU with bfloat16."""
-    has_gpu = torch.cuda.is_available()
-    precision: str = settings.precision if settings else "no"
-    if precision == "auto":
-        precision = "bf16" if has_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "no"
+    """Mixed precision is for training only."""
+    has_gpu, precision = torch.cuda.is_available(), _precision(settings) if settings else "no"
     # Accelerate keeps one precision for the life of a process, and a program may train more than once.
     AcceleratorState._reset_state()
     # Some pretrained encoders hold weights that no loss reaches.
