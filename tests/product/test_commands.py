@@ -34,7 +34,9 @@ def test_from_simulate_to_a_page_with_no_other_option(ehr_rat):
 def test_bad_input_gets_one_paragraph_and_leaves_nothing(ehr_rat, write, content, message):
     if content is not None:
         write(content)
-    (error,) = [line for line in ehr_rat("train --cohort claims.csv", fails=True).stderr.splitlines() if "Error" in line]
+    (error,) = [
+        line for line in ehr_rat("train --cohort claims.csv", fails=True).stderr.splitlines() if "Error" in line
+    ]
     assert message in error
     assert not Path("runs").exists()
 
@@ -70,9 +72,9 @@ def test_twenty_patients_train(small):
 
 
 def test_no_history_and_unseen_codes_are_flagged_and_scored(run, write):
-    rows = "none,I10,2024-06-01 odd,A00.0,2023-06-01 kin,H35.3133,2023-06-01"
+    rows = "late,I10,2024-06-01 odd,A00.0,2023-06-01 kin,H35.3133,2023-06-01"
     found = predict(write(f"patient_id,code,date {rows}"), run=run, index_date="2024-01-01")
-    assert found["patient_id"].to_list() == ["kin", "none", "odd"]
+    assert found["patient_id"].to_list() == ["kin", "late", "odd"]
     assert found["thin_history"].all()
     assert found["unseen_codes"].to_list() == [1, 0, 1]
     assert found["risk"][0] > found["risk"][1] == pytest.approx(found["risk"][2])

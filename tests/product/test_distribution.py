@@ -21,7 +21,9 @@ def test_the_wheel_holds_every_module_and_no_other_top_level_name(tmp_path):
         for name in packages
         for path in (source / name).rglob("*.*")
     }
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
+    )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 

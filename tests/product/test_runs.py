@@ -57,7 +57,7 @@ def test_the_model_folder_serves_alone(planted, run, predicted):
 @pytest.mark.parametrize("name", ["model/weights.safetensors", "predictions.parquet", "run.json", "model/model.json"])
 def test_a_damaged_run_is_refused(run, name):
     file = Path(shutil.copytree(run, "copy")) / name
-    file.write_bytes(file.read_bytes()[:-40] + bytes(40))
+    file.write_bytes(file.read_bytes()[:-40] + b"x" * 40)
     with pytest.raises(RunError, match="damaged"):
         explain("P000003")
 

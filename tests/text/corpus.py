@@ -16,7 +16,13 @@ def reviews(count, length=12, seed=0):
         place = int(rng.integers(length))
         words[place] = VERDICTS[label]
         split = ("train", "train", "train", "val", "test")[number % 5]
-        yield {"id": f"d{number}", "text": " ".join(words), "label": label, "spans": [[place, place + 1]], "split": split}
+        yield {
+            "id": f"d{number}",
+            "text": " ".join(words),
+            "label": label,
+            "spans": [[place, place + 1]],
+            "split": split,
+        }
 
 
 def write_lines(path, rows):

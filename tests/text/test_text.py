@@ -34,7 +34,9 @@ def test_expred_finds_the_marked_word_among_three_classes(expred):
 
 @pytest.mark.parametrize(("method", "words"), [("causal", 2), ("vib", 2), ("full", 12)])
 def test_the_other_methods_work_on_text(eraser, tiny_encoder, method, words):
-    figures = evaluate(train(text=eraser, method=method, encoder=tiny_encoder, epochs=10, patience=10, audit=False, **QUICK))
+    figures = evaluate(
+        train(text=eraser, method=method, encoder=tiny_encoder, epochs=10, patience=10, audit=False, **QUICK)
+    )
     assert figures["accuracy"] > 0.9
     assert figures["rationale_length"] == words
 

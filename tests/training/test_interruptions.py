@@ -79,7 +79,18 @@ def test_another_seed_gives_another_model(cohort, unbroken):
 
 def test_resume_after_a_kill(cohort):
     Path("slow.toml").write_text("epochs = 3\nbatch_size = 4\naudit = false")
-    command = [sys.executable, "-m", "ehr_rationale", "train", "--cohort", cohort, "--config", "slow.toml", "--out", "a"]
+    command = [
+        sys.executable,
+        "-m",
+        "ehr_rationale",
+        "train",
+        "--cohort",
+        cohort,
+        "--config",
+        "slow.toml",
+        "--out",
+        "a",
+    ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.strip() == "Selector")
         time.sleep(0.05)

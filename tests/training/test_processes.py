@@ -17,7 +17,9 @@ def on_two_processes(module, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m {module}"
+    launcher = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m -- {module}"
+    )
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, *launcher.split(), *map(str, arguments)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
@@ -38,8 +40,12 @@ def test_two_processes_train_and_predict_while_one_writes_and_prints(small):
     assert done.stdout.count("Logistic regression") == done.stderr.count("Saved the run") == 1
     (run,) = Path("runs").iterdir()
     together = predict(small.cohort, run=run)
-    np.testing.assert_allclose(together["risk"], predict(small.cohort, run=train(small.cohort, epochs=2))["risk"], atol=0.02)
+    np.testing.assert_allclose(
+        together["risk"], predict(small.cohort, run=train(small.cohort, epochs=2))["risk"], atol=0.02
+    )
 
-    done = on_two_processes("ehr_rationale", "predict", "--run", run, "--cohort", "cohort.parquet", "--out", "p.parquet")
+    done = on_two_processes(
+        "ehr_rationale", "predict", "--run", run, "--cohort", "cohort.parquet", "--out", "p.parquet"
+    )
     assert done.stderr.count("Wrote") == 1
     np.testing.assert_allclose(pl.read_parquet("p.parquet")["risk"], together["risk"], atol=1e-5)
