@@ -141,7 +141,7 @@ class Training(Frozen):
     precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
 
     objective: Literal["necessity", "equation3", "bounded"] = "necessity"
-    code_price: Weight = 0.02
+    code_price: Weight = 0.01
     anchor: bool = True
     distillation: Annotated[float, Field(ge=0, le=1)] = 0.8
     hierarchy: bool = True

@@ -131,7 +131,7 @@ class Necessity(Method):
         return np.diff(for_examples(examples, self.classify, self.device))[:, 0]
 
     def _cut(self, splits: Splits) -> None:
-        """Choose the threshold on validation: each code shown has to cut 1 - AUC by the share `code_price`."""
+        """Choose the threshold on validation: a page's nth code has to cut 1 - AUC by n times `code_price`."""
         val = splits.val.sample(SELECTOR_EXAMPLES)
         scores = self._scores(val)
 
@@ -141,7 +141,7 @@ class Necessity(Method):
         def worth(threshold: float) -> float:
             shown = val.keep(self._keep(val, scores, threshold))
             misranked = max(1 - expected_auc(targets, self._log_odds(shown)), 1e-9)
-            return -math.log(misranked) - self.settings.code_price * float(shown.lengths.mean())
+            return -math.log(misranked) - self.settings.code_price * float(shown.lengths.mean()) ** 2 / 2
 
         # What was marked is shown whether or not it pays.
         ceiling = MARKED_IMPORTANCE / 2 if self.screen.marked.any() else math.inf
