@@ -88,7 +88,7 @@ def _read(
 def _predicted(model: "Model", patient: Cohort) -> pl.DataFrame:
     from ehr_rationale.api.scoring import predictions
 
-    return next(predictions(model, patient))
+    return pl.concat(predictions(model, patient))
 
 
 def near_matches(wanted: str, ids: pl.Series) -> str:

@@ -103,10 +103,15 @@ class CodeTokenizer:
 
     def encode(self, cohort: Cohort, marks: Marks | None = None) -> Iterator[Encoded]:
         known = cohort.codes.join(self.vocabulary.look_up(cohort.codes), on=KEY, maintain_order="left")
+        unread = 0
         for part in cohort.parts():
             units = self._units(part.events if marks is None else marks.applied(part.events))
             units = units.hstack(known.select("token", "unseen")[units["code_id"]])
+            unread += len(part.events) - int(units["count"].sum())
             yield Encoded(part, units, self._examples(part.examples, units))
+        if unread:
+            newest = self.inputs.newest_events
+            log.warning("%s older events are not read: this preset takes a patient's newest %s.", f"{unread:,}", newest)
 
     def examples(self, cohort: Cohort, path: Path, marks: Marks | None = None) -> Examples:
         """All of the cohort, with its tokens in an Arrow file."""
@@ -128,12 +133,6 @@ class CodeTokenizer:
             units = events.group_by("example", "code_id").agg(pl.col("mark").max(), **summary)
             return units.sort("example", "last", "code_id")
         units = events.filter(pl.int_range(pl.len(), 0, -1).over("example") <= newest)
-        if len(units) < len(events):
-            log.warning(
-                "%s older events are not read: this preset takes each patient's newest %s.",
-                len(events) - len(units),
-                newest,
-            )
         return units.with_columns(first="date", last="date", count=pl.lit(1, pl.UInt32)).drop("date")
 
     def _examples(self, people: pl.DataFrame, units: pl.DataFrame) -> Examples:

@@ -97,7 +97,7 @@ def rationales(figures: Figures) -> Table:
         ["Log OCPNS (per patient)", f"{found['log_ocpns']:.1f} ({figure(found['log_ocpns_per_patient'])})"],
     ]
     names = {
-        "comprehensiveness": "Comprehensiveness (higher is better)",
+        "comprehensiveness": "Comprehensiveness",
         "sufficiency": "Sufficiency (nearer 0 is better)",
         "risk_moved_without": "Risk moves without the rationale, mean",
         "random_rationale_auc": "AUC of random codes, as many",

@@ -33,7 +33,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def figure(value: float | None, interval: Sequence[float] | None = None, spec: str = ".3f") -> str:
+def figure(value: float | None, interval: Sequence[float] | None = None, spec: str = "z.3f") -> str:
     if value is None:
         return MISSING
     return f"{value:{spec}}" + (f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else "")

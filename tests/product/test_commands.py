@@ -1,3 +1,4 @@
+import datetime as dt
 import json
 import subprocess
 import sys
@@ -96,3 +97,14 @@ def test_meds_evaluation_accepts_the_predictions(planted, run, ehr_rat):
     ehr_rat(f"predict --run {run} --cohort c.parquet --meds --out meds.parquet")
     figures = evaluate_binary_classification(pl.read_parquet("meds.parquet"))
     assert figures["samples_equally_weighted"]["roc_auc_score"] > 0.75
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_long_history_keeps_its_newest_events_and_any_loss_is_reported(small, preset, caplog):
+    run, today = train(small.cohort, preset=preset, epochs=1, audit=False), dt.date(2024, 1, 1)
+    days = [today - dt.timedelta(back) for back in range(1, 1501)]
+    history = pl.DataFrame({"patient_id": "long", "code": "H35.3132", "date": days, "index_date": today})
+    (reason,) = predict(history, run=run, all_codes=True)["rationale"][0]
+    assert max(reason["dates"]) == days[0]
+    assert len(reason["dates"]) == (511 if preset == "paper" else 1500)
+    assert ("989 older events are not read" in caplog.text) == (preset == "paper")

@@ -59,8 +59,8 @@ def test_an_external_validation_says_what_shifted(run):
 
 @pytest.mark.parametrize("by", ["code", "category", "ccs"])
 def test_drivers_show_no_small_count_and_none_can_be_subtracted(run, by):
-    found = drivers(run, by=by, min_count=150)
-    assert found.select(pl.min_horizontal("shown", "cases", "controls").min()).item() >= 150
+    found = drivers(run, by=by, min_count=250)
+    assert found.select(pl.min_horizontal("shown", "cases", "controls").min()).item() >= 250
     assert found["cases"].has_nulls()
     assert found["cases"].is_null().equals(found["controls"].is_null())
 
