@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 demo: $(VENV)/.product
 	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet
-	$(BIN)/ehr-rat explain P000003
+	$(BIN)/ehr-rat explain P002240
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest
