@@ -27,7 +27,7 @@ from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings, resolve
 from ehr_rationale.text.documents import Document, read_documents, with_document_splits
 from ehr_rationale.text.eraser import AOPC_SHARES, Results, label_figures
-from ehr_rationale.text.tokenizer import TextTokenizer, load_pieces
+from ehr_rationale.text.tokenizer import TextTokenizer, classes_of, load_pieces
 
 # Positions kept free for the start token, and for encoders that do not count from zero.
 SPARE_POSITIONS = 3
@@ -86,7 +86,7 @@ class TextTask:
         self._documents = with_document_splits(read_documents(self._source, self._settings), self._settings)
         require_labels(self._documents)
         self._parts = {split: [d for d in self._documents if d.split == split] for split in SPLITS}
-        classes = tuple(sorted({str(document.label) for document in self._parts[TRAIN]}))
+        classes = classes_of(self._parts[TRAIN])
         if len(classes) < 2 or not self._parts[VAL]:
             raise InputError(
                 f"{self._source} has {len(self._parts[VAL])} validation examples, and its training examples have "

@@ -54,13 +54,22 @@ def read_marks(source: Input, cohort: Cohort, reading: Reading) -> Marks:
         return _for_everyone(table, columns, cohort, reading)
 
 
+def _listed(line: str, number: int, file: str) -> list[str]:
+    """The codes that open a line. A description may follow, and the 2 in "type 2" is not a prefix."""
+    words = re.findall(r"\w[\w.:*%-]*", line.partition("#")[0])
+    is_code = [any(map(str.isdigit, word)) for word in words]
+    if any(is_code) and not is_code[0]:
+        log.warning("Line %s of %s does not start with a code, and is not read.", number, file)
+    return [word.rstrip(":") for word in words[: [*is_code, False].index(False)]]
+
+
 def _for_everyone(table: Table, columns: Columns, cohort: Cohort, reading: Reading) -> Marks:
     if columns.codes or table.is_parsed:
         name = columns.codes[0].name if columns.codes else table.header[0]
         patterns = values.tidy(table.frame.select(name).collect().to_series(), table.name).drop_nulls().to_list()
     else:
         with open_text(Path(table.name), reading.encoding) as file:
-            patterns = re.findall(r"[\w.:*%-]*\d[\w.*%-]*", re.sub(r"#.*", "", file.read()))
+            patterns = [code for number, line in enumerate(file, 1) for code in _listed(line, number, table.name)]
     unmatched = [pattern for pattern in patterns if not matching(cohort.codes, [pattern]).any()]
     if len(unmatched) == len(patterns):
         raise InputError(f"No code in {table.name} is in the cohort. List one code or code prefix on each line.")

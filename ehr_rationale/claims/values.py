@@ -64,7 +64,7 @@ def _listing(values: pl.Series) -> str:
 
 
 def labels(values: pl.Series, where: str, case_label: str | None) -> pl.Series:
-    text = whole(values, where).str.to_lowercase().str.replace(r"^(\d),0+$", "${1}")
+    text = whole(values, where).str.to_lowercase().str.replace(r"^(\d)([.,]0+)?(e\+0+)?$", "${1}")
     if case_label is not None:
         is_case = text == case_label.strip().lower()
         if text.filter(~is_case).n_unique() > 1:

@@ -52,7 +52,11 @@ def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
 
 
 def _span(where: str, start: Any, end: Any, length: int) -> Span:
-    if not all(isinstance(edge, int) for edge in (start, end)) or not 0 <= start <= end <= length:
+    edges = [_text(edge) or "" for edge in (start, end)]
+    if not all(edge.isdecimal() for edge in edges):
+        raise InputError(f"{where} has the span {start} to {end}. Give two whole numbers, counting words from 0.")
+    start, end = map(int, edges)
+    if not start <= end <= length:
         raise InputError(
             f"{where} has the span {start} to {end}, which runs backwards or past the end of its document of "
             f"{length} words. Spans count words from 0, and the end is exclusive."
@@ -60,7 +64,8 @@ def _span(where: str, start: Any, end: Any, length: int) -> Span:
     return start, end
 
 
-def _label(value: Any) -> str | None:
+def _text(value: Any) -> str | None:
+    """A field as tidy text. A float column's 1.0 is 1."""
     whole = int(value) if isinstance(value, float) and value.is_integer() else value
     return None if value is None else str(whole).strip() or None
 
@@ -100,7 +105,7 @@ def _eraser(folder: Path, encoding: str) -> Iterator[Document]:
                     spans += [(len(words) + start, len(words) + end) for start, end in marked]
                     sources.append((name, len(own)))
                     words += own
-                label, query = _label(row.get("classification")), row.get("query") or ""
+                label, query = _text(row.get("classification")), row.get("query") or ""
                 yield Document(str(row["annotation_id"]), where, words, sources, query, label, spans or None, split)
             except (KeyError, TypeError) as error:
                 raise InputError(f"{where} is not an ERASER annotation: {error} is missing or malformed.") from error
@@ -135,9 +140,9 @@ def _plain(path: Path, settings: Settings, split: str | None = None) -> Iterator
         row = {simplified(name): value for name, value in fields.items()}
         if not isinstance(row.get("text"), str):
             raise InputError(f"{where} has no text. Each row needs 'text', and 'label' to train.")
-        words, name = row["text"].split(), _label(row.get("id")) or (f"{split}-{number}" if split else str(number))
+        words, name = row["text"].split(), _text(row.get("id")) or (f"{split}-{number}" if split else str(number))
         label, spans = (
-            _label(row.get(simplified(settings.reading.label_column or "label"))),
+            _text(row.get(simplified(settings.reading.label_column or "label"))),
             _plain_spans(where, row.get("spans"), len(words)),
         )
         yield Document(

@@ -1,5 +1,6 @@
 """Documents as examples, with the encoder's own word pieces. A unit is a whole word."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,12 @@ def marked_words(document: Document) -> Array:
     return marked
 
 
+def classes_of(documents: list[Document]) -> tuple[str, ...]:
+    """`Pos` and `pos` are one class, under its commonest spelling."""
+    spellings = Counter(str(document.label) for document in documents).most_common()
+    return tuple(sorted({name.casefold(): name for name, _ in reversed(spellings)}.values()))
+
+
 @dataclass(frozen=True)
 class TextTokenizer:
     pieces: Any  # a Hugging Face tokenizer
@@ -54,13 +61,14 @@ class TextTokenizer:
         return ids
 
     def labels(self, documents: list[Document]) -> Array:
+        numbers = {name.casefold(): number for number, name in enumerate(self.classes)}
         for document in documents:
-            if document.label is not None and document.label not in self.classes:
+            if document.label is not None and document.label.casefold() not in numbers:
                 raise InputError(
                     f"{document.where} has the label '{document.label}', which was not seen in training "
                     f"({', '.join(self.classes)}). Correct it, or add training examples of it."
                 )
-        return np.array([UNKNOWN if d.label is None else self.classes.index(d.label) for d in documents])
+        return np.array([UNKNOWN if d.label is None else numbers[d.label.casefold()] for d in documents])
 
     def _queries(self, documents: list[Document]) -> Array:
         separator = [self.pieces.sep_token_id] if self.pieces.sep_token_id is not None else []

@@ -34,7 +34,7 @@ def test_ids_that_lost_their_zeros_in_one_file_are_refused(write):
         prepare(write("patient_id,code 007,I10"), patients=write("patient_id,label 7,1", "people.csv"))
 
 
-@pytest.mark.parametrize("pair", ["case control", "yes no", "True False", "1.0 0.0", "Y N"])
+@pytest.mark.parametrize("pair", ["case control", "yes no", "True False", "1.0 0.0", "1.00e+00 0.00e+00", "Y N"])
 def test_the_case_is_one(write, pair):
     case, control = pair.split()
     assert prepare(write(f"patient_id,code,label a,I10,{case} b,I10,{control}")).cohort["label"].to_list() == [1, 0]

@@ -9,6 +9,7 @@ from ehr_rationale.metrics.rationales import iou_f1, overlap
 from ehr_rationale.runs.model import Model
 from ehr_rationale.settings import Settings
 from ehr_rationale.text.documents import read_documents
+from ehr_rationale.text.tokenizer import TextTokenizer, classes_of, load_pieces
 from tests.text.corpus import VERDICTS, reviews, write_eraser, write_lines
 
 QUICK = {"batch_size": 16, "learning_rate": 5e-3, "pretrained_learning_rate": 5e-3}
@@ -85,9 +86,21 @@ def test_csv_and_jsonl_read_alike(tmp_path):
     assert facts[0] == facts[1]
 
 
+def test_labels_and_spans_as_people_type_them(tmp_path, tiny_encoder):
+    rows = list(reviews(30))
+    clean = read_documents(write_lines(tmp_path / "a.jsonl", rows), Settings())
+    rows[0] |= {"label": rows[0]["label"].upper(), "spans": [[float(a), str(b)] for a, b in rows[0]["spans"]]}
+    typed = read_documents(write_lines(tmp_path / "b.jsonl", rows), Settings())
+    assert typed[0].spans == clean[0].spans
+    assert classes_of(typed) == classes_of(clean)
+    tokenizer = TextTokenizer(load_pieces(tiny_encoder), classes_of(typed))
+    assert tokenizer.labels(typed).tolist() == tokenizer.labels(clean).tolist()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"spans": [[0.5, 2]]}, "Row 5 .* whole numbers"),
         ({"spans": [[3, 99]]}, "Row 5 .* past the end"),
         ({"label": "new"}, "Row 5 .* not seen in training"),
         ({"text": None}, "Row 5 .* no text"),
