@@ -11,6 +11,10 @@ from ehr_rationale.errors import InputError
 METHODS = ("causal", "vib", "expred", "full")
 
 
+def _where_lost(steps: list[dict[str, Any]], listing: Path) -> str:
+    return f" Rows left out are listed, with the reason, in {listing}." if any(step["lost"] for step in steps) else ""
+
+
 @click.command()
 @click.option("--out", type=options.PATH, required=True, help="A .parquet or .csv file. The truth goes beside it.")
 @click.option("--patients", type=int, help="[default: 4000]")
@@ -43,7 +47,7 @@ def prepare(
 
     steps = prepare_to(out, Claims(cohort, patients, enrolment), config, settings)
     show_table(tables.flow(steps))
-    notice(f"Wrote {out}. Rows left out are listed, with the reason, in {beside(out, '.lost_rows.csv')}.")
+    notice(f"Wrote {out}." + _where_lost(steps, beside(out, ".lost_rows.csv")))
 
 
 @click.command()
@@ -60,13 +64,13 @@ def train(**arguments: Any) -> None:
     from ehr_rationale.cli.console import is_main_process, notice
     from ehr_rationale.cli.progress import progress
     from ehr_rationale.cli.reading import show_evaluation
+    from ehr_rationale.runs.run import LOST_ROWS, Run
 
     with progress() as observer:
         run = ehr_rationale.train(**arguments, observer=observer)
     if is_main_process():
         show_evaluation(ehr_rationale.evaluate(run), briefly=True)
-        lost = run / "lost_rows.csv"
-        notice(f"Saved the run in {run}." + (f" Rows left out are listed in {lost}." if lost.exists() else ""))
+        notice(f"Saved the run in {run}." + _where_lost(Run.open(run).summary.get("flow", []), run / LOST_ROWS))
 
 
 @click.command()

@@ -105,9 +105,7 @@ class Design(Frozen):
 
     def for_prediction(self) -> "Design":
         """Today's patients have no future yet, so only the rules about the past carry over."""
-        return Design(
-            index_codes=self.index_codes, lookback=self.lookback, gap=self.gap, exclude_codes=self.exclude_codes
-        )
+        return Design(**self.model_dump(include={"index_codes", "lookback", "gap", "exclude_codes", "enrolment_gap"}))
 
 
 class Training(Frozen):

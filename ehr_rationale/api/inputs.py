@@ -76,6 +76,7 @@ class Claims:
             extract = gather(
                 self.cohort, self.patients, self.enrolment, Settings(reading=reading), scratch, asked.reading
             )
+            extract.is_population = bool(trained.design.outcome)
             has_index, wanted = extract.gives("index_date"), asked.design
             if fallback_index_date and not has_index:
                 wanted = wanted.model_copy(update={"index_date": fallback_index_date})

@@ -24,8 +24,9 @@ MAX_GROUP_VALUES = 20
 class Extract:
     claims: list[Source] = field(default_factory=list)
     patients: list[Source] = field(default_factory=list)  # named by the user: everyone in them is in the cohort
-    registers: list[Source] = field(default_factory=list)  # found among the claims: they only add facts
+    registers: list[Source] = field(default_factory=list)  # found among the claims: they add facts
     enrolment: list[Source] = field(default_factory=list)
+    is_population: bool = False  # where outcomes come from claims, people in a register count even with no claim
 
     def all(self) -> list[Source]:
         return list(dict.fromkeys([*self.claims, *self.patients, *self.registers, *self.enrolment]))
@@ -105,7 +106,7 @@ def gather(
     """`demanded` is the part of the reading that the user asked for this time, where the rest comes from a run."""
     site = [] if settings.design.split_by in ("patient", "time") else [settings.design.split_by]
     opener = _Opener(settings.reading, scratch, list(dict.fromkeys([*settings.reading.groups, *site])))
-    extract, items, people = Extract(), listed(cohort), listed(patients)
+    extract, items, people = Extract(is_population=bool(settings.design.outcome)), listed(cohort), listed(patients)
     if len(items) == 1 and meds.is_dataset(items[0]):
         events, facts = meds.read_dataset(Path(str(items[0])), people)
         extract.claims = [opener.source(events)]

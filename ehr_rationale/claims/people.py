@@ -54,8 +54,7 @@ def examples_of(extract: Extract, design: Design) -> pl.DataFrame:
     """Sorted by patient and index date. A patient whose index date is unknown has one row, with a null."""
     sources = [*extract.claims, *extract.patients, *extract.registers]
     statements = [_statements(source, design) for source in sources]
-    # When labels come from claims, people with no claim at all are controls too.
-    members = statements if design.outcome else statements[: len(extract.claims) + len(extract.patients)]
+    members = statements if extract.is_population else statements[: len(extract.claims) + len(extract.patients)]
     ids = pl.concat([frame.select("patient_id") for frame in members]).unique()
     dated = [frame.select(KEYS).drop_nulls() for frame in statements if "index_date" in frame.columns]
     if dated:

@@ -30,13 +30,13 @@ def merged_spans(spans: pl.LazyFrame, allowed_gap: int) -> pl.LazyFrame:
     return runs.group_by("patient", "run").agg(pl.col("start").min(), pl.col("end").max()).drop("run")
 
 
-def _with_coverage(examples: pl.LazyFrame, spans: pl.LazyFrame | None, design: Design) -> pl.LazyFrame:
-    """`covered_to`: the end of the span that holds the look-back and the index date, or null if none does."""
+def _with_coverage(examples: pl.LazyFrame, spans: pl.LazyFrame | None, design: Design, until: pl.Expr) -> pl.LazyFrame:
+    """`covered_to`: the end of the span that holds the look-back and `until`, or null if none does."""
     if spans is None:
         return examples.with_columns(covered_to=pl.lit(LAST_DAY))
     since = pl.col("index_date") - pl.duration(days=design.lookback or 0)
     covering = examples.join(merged_spans(spans, design.enrolment_gap), on="patient")
-    covering = covering.filter(pl.col("start") <= since, pl.col("end") >= pl.col("index_date"))
+    covering = covering.filter(pl.col("start") <= since, pl.col("end") >= until)
     return examples.join(covering.select("example", covered_to="end"), on="example", how="left", maintain_order="left")
 
 
@@ -49,7 +49,8 @@ def with_labels(
         is_case=DAYS_BEFORE.is_between(1 - horizon, 0).any(),
         is_prevalent=((DAYS_BEFORE > 0) if washout is None else DAYS_BEFORE.is_between(1, washout)).any(),
     )  # fmt: skip
-    examples = _with_coverage(examples, spans, design).join(seen, on="example", how="left", maintain_order="left")
+    examples = _with_coverage(examples, spans, design, until=pl.col("index_date"))
+    examples = examples.join(seen, on="example", how="left", maintain_order="left")
     is_case = pl.col("is_case").fill_null(False)
     followed_to = pl.min_horizontal("covered_to", "death", pl.lit(data_end))
     reason = flow.first_reason(
@@ -64,9 +65,11 @@ def with_labels(
 
 
 def with_enrolment_check(examples: pl.LazyFrame, spans: pl.LazyFrame, design: Design) -> pl.LazyFrame:
-    """Where labels are given, enrolment still decides whose history is complete."""
-    reason = pl.coalesce("reason", flow.first_reason((pl.col("covered_to").is_null(), flow.NOT_ENROLLED)))
-    return _with_coverage(examples, spans, design).with_columns(reason=reason).drop("covered_to")
+    """With no outcome to follow, only the history must be complete. Today's extract ends before today."""
+    eve = pl.col("index_date") - pl.duration(days=1)
+    has_left = pl.col("covered_to").is_null() | (pl.col("death") <= eve)
+    reason = pl.coalesce("reason", flow.first_reason((has_left, flow.NOT_ENROLLED)))
+    return _with_coverage(examples, spans, design, until=eve).with_columns(reason=reason).drop("covered_to")
 
 
 def window_reason(design: Design, excluded: list[int]) -> pl.Expr:

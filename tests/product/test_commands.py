@@ -81,13 +81,27 @@ def test_no_history_and_unseen_codes_are_flagged_and_scored(run, write):
     assert found["risk"][0] > found["risk"][1] == pytest.approx(found["risk"][2])
 
 
-def test_predict_applies_the_look_back_and_gap_but_no_follow_up_rule(small, write):
-    claims = small.cohort.drop("label", "index_date")
+@pytest.fixture(scope="module")
+def designed(small, tmp_path_factory):
+    claims, out = small.cohort.drop("label", "index_date"), tmp_path_factory.mktemp("designed") / "run"
     design = {"outcome": "H35.3132", "index_date": "2022-06-01", "horizon": 200, "lookback": 400, "gap": 30}
-    run = train(claims, epochs=1, audit=False, exclude_codes="Z01", **design)
+    return train(claims, epochs=1, audit=False, exclude_codes="Z01", out=out, **design)
+
+
+def test_predict_applies_the_look_back_and_gap_but_no_follow_up_rule(designed, write):
     rows = "a,I10,2029-12-20 a,E66.9,2029-06-01 a,Z96.1,2025-01-01 a,Z01.00,2029-06-01 a,H35.3132,2029-07-01"
-    page = explain("a", run=run, cohort=write(f"patient_id,code,date {rows}"), index_date="2030-01-01")
+    page = explain("a", run=designed, cohort=write(f"patient_id,code,date {rows}"), index_date="2030-01-01")
     assert [entry.code for entry in page.history] == ["E66.9", "H35.3132"]
+
+
+def test_predict_on_the_day_after_an_extract_scores_all_its_living_members(designed, write, caplog):
+    write("patient_id,code,date ill,I10,2029-06-01 dead,I10,2029-06-01", "extract/claims.csv")
+    members = [
+        f"{who},2020-01-01,2029-12-31,{died}" for who, died in [("ill", ""), ("well", ""), ("dead", "2029-07-01")]
+    ]
+    write(" ".join(["patient_id,start_date,end_date,death_date", *members]), "extract/members.csv")
+    assert predict("extract", run=designed, index_date="2030-01-01")["patient_id"].to_list() == ["ill", "well"]
+    assert "1 patients are left out" in caplog.text
 
 
 def test_meds_evaluation_accepts_the_predictions(planted, run, ehr_rat):
