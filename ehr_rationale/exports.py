@@ -50,7 +50,8 @@ def _write_parquet(frames: Iterable[pl.DataFrame], draft: Path) -> None:
 
     tables = (frame.to_arrow() for frame in frames)
     first = next(tables)
-    with pq.ParquetWriter(draft, first.schema) as writer:
+    # Statistics cost a third of the writing, and readers look up only patients.
+    with pq.ParquetWriter(draft, first.schema, write_statistics=["patient_id"]) as writer:
         writer.write_table(first)
         del first
         for table in tables:

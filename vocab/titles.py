@@ -17,14 +17,23 @@ class Entry(NamedTuple):
     group: str | None
 
 
+def _rows(system: str) -> pl.LazyFrame:
+    return pl.scan_parquet(TABLE).filter(code_system=system).drop("code_system")
+
+
 @cache
 def entries(system: str) -> dict[str, Entry]:
-    rows = pl.scan_parquet(TABLE).filter(code_system=system).drop("code_system").collect()
-    return {code: Entry(*rest) for code, *rest in rows.iter_rows()}
+    return {code: Entry(*rest) for code, *rest in _rows(system).collect().iter_rows()}
+
+
+@cache
+def _codes(system: str) -> frozenset[str]:
+    """Reading claims needs no titles, and the codes alone load many times faster."""
+    return frozenset(_rows(system).select("code").collect().to_series().to_list())
 
 
 def is_listed(system: str, code: str) -> bool:
-    return code in entries(system)
+    return code in _codes(system)
 
 
 def category(system: str, code: str) -> str:
