@@ -15,7 +15,7 @@ from ehr_rationale.networks.batch import Batch
 
 BASES = 3
 RECENCY_DAYS = 365.0
-MAX_EXAMPLES = 100_000
+MAX_EXAMPLES, MAX_TOKENS = 100_000, 1_200_000
 # Wider columns are cheaper under an L1 penalty.
 MARKED_SCALE, ANCESTOR_SCALE, CONTEXT_SCALE = 3.0, 0.6, 10.0
 BASE_SCALES = (1.0, 0.7, 0.7)
@@ -31,6 +31,15 @@ def _bases(times: Tensor) -> Tensor:
     recency, _, count = times.unbind(-1)
     recent = torch.exp(-recency / RECENCY_DAYS) * (recency != UNKNOWN)
     return torch.stack([torch.ones_like(count), recent, count.clamp(min=1).log() / 2], -1)
+
+
+def _sample(train: Examples) -> tuple[Examples, float]:
+    """A sample of bounded size that spares the rarer class, and the log odds that undo its bias."""
+    size = min(MAX_EXAMPLES, int(MAX_TOKENS / max(1, train.lengths.mean())))
+    rng, classes = np.random.default_rng(0), [np.flatnonzero(train.labels == label) for label in (0, 1)]
+    drawn = [rng.permutation(rows)[: max(size // 2, size - (len(train) - len(rows)))] for rows in classes]
+    controls, cases = (len(rows) / len(kept) for rows, kept in zip(classes, drawn, strict=True))
+    return train.take(np.sort(np.concatenate(drawn))), float(np.log(cases / controls))
 
 
 class Screen(nn.Module):
@@ -82,10 +91,12 @@ class Screen(nn.Module):
         is_code = carriers >= MIN_EXAMPLES_PER_COLUMN
         by_node = np.where(self.marked.cpu(), MARKED_SCALE, np.where(is_code, 1, ANCESTOR_SCALE))
         scale = np.r_[np.outer(BASE_SCALES, by_node).ravel(), np.full(CONTEXT, CONTEXT_SCALE)]
-        sample = train.sample(MAX_EXAMPLES)
+        sample, shift = _sample(train)
         features = sparse.vstack([self._features(block) for block in sample.blocks()], format="csr")
-        coefficients, intercept = fit_lasso(features @ sparse.diags_array(scale), sample.labels, adaptive)
-        self._adopt(coefficients * scale, intercept, frequent=(features != 0).sum(0)[: len(carriers)] >= FREQUENT)
+        frequent = (features != 0).sum(0)[: len(carriers)] >= FREQUENT
+        features = features @ sparse.diags_array(scale)
+        coefficients, intercept = fit_lasso(features, sample.labels, adaptive)
+        self._adopt(coefficients * scale, intercept + shift, frequent)
 
     def _adopt(self, coefficients: Array, intercept: float, frequent: Array) -> None:
         nodes = torch.from_numpy(coefficients[:-CONTEXT].reshape(BASES, -1).T).to(self.weights)
