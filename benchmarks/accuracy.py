@@ -25,7 +25,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "plain lasso screen": {"adaptive_screen": False},
     "no anchor": {"anchor": False},
     "necessity alone": {"sufficiency_share": 0.0},
-    "no distillation": {"distillation": 0.0},
     "no weight averaging": {"averaging": 0.0},
     "codes are free": {"code_price": 0.0},
     "Equation 3, screened": {"objective": "equation3"},

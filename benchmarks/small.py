@@ -3,10 +3,12 @@
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from sklearn.metrics import roc_auc_score
 
 import ehr_rationale
+from benchmarks.accuracy import ABLATIONS
 from benchmarks.results import Results
 
 # Patients, share of cases, disease, and the scale of its effects.
@@ -18,14 +20,16 @@ COHORTS = (
 TEST_PATIENTS = 12_000
 
 
-def measure(patients: int, case_rate: float, disease: str, signal: float, seed: int) -> dict[str, float | str]:
+def measure(
+    patients: int, case_rate: float, disease: str, signal: float, seed: int, **options: Any
+) -> dict[str, float | str]:
     drawn = ehr_rationale.simulate(
         patients + TEST_PATIENTS, case_rate=case_rate, disease=disease, signal=signal, seed=seed
     )
     held_out = drawn.patients.tail(TEST_PATIENTS)
     is_held_out = drawn.cohort["patient_id"].is_in(held_out["patient_id"].implode())
     with tempfile.TemporaryDirectory() as folder:
-        run = ehr_rationale.train(drawn.cohort.filter(~is_held_out), out=Path(folder) / "run", audit=False)
+        run = ehr_rationale.train(drawn.cohort.filter(~is_held_out), out=Path(folder) / "run", audit=False, **options)
         figures = ehr_rationale.evaluate(run, cohort=drawn.cohort.filter(is_held_out))
     regression = figures["baselines"]["regression"]
     return {
@@ -42,10 +46,11 @@ def measure(patients: int, case_rate: float, disease: str, signal: float, seed: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=100, help="of the first cohort")
-    results = Results()
-    for seed, (patients, rate, disease, signal) in enumerate(COHORTS, parser.parse_args().seed):
+    parser.add_argument("--recipe", choices=ABLATIONS, default="default")
+    args, results = parser.parse_args(), Results()
+    for seed, (patients, rate, disease, signal) in enumerate(COHORTS, args.seed):
         design = {"Patients": f"{patients:,}", "Cases": f"{rate:.0%}", "Disease": disease, "Signal": f"{signal:g}"}
-        results.add(design | measure(patients, rate, disease, signal, seed))
+        results.add(design | measure(patients, rate, disease, signal, seed, **ABLATIONS[args.recipe]))
 
 
 if __name__ == "__main__":

@@ -141,7 +141,6 @@ class Training(Frozen):
     objective: Literal["necessity", "equation3", "bounded"] = "necessity"
     code_price: Weight = 0.01
     anchor: bool = True
-    distillation: Annotated[float, Field(ge=0, le=1)] = 0.8
     hierarchy: bool = True
     adaptive_screen: bool = True
     sufficiency_share: Annotated[float, Field(ge=0, le=1)] = 0.5

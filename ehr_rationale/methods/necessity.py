@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from ehr_rationale.examples import MARK, UNKNOWN, Array, Examples, Splits
@@ -36,7 +35,6 @@ class Necessity(Method):
         super().__init__(blueprint)
         self.selector = Selector(blueprint, self.screen)
         self.predictor = Predictor(blueprint, self.screen)
-        self.teacher = Predictor(blueprint, self.screen)  # the predictor as it was on whole shortlists
         self.register_buffer("threshold", torch.tensor(0.0))
 
     def stages(self) -> list[Stage]:
@@ -94,7 +92,6 @@ class Necessity(Method):
 
     def _share(self, splits: Splits) -> None:
         self.selector.encoder.load_state_dict(self.predictor.encoder.state_dict())
-        self.teacher.load_state_dict(self.predictor.state_dict())
 
     def _targets(self, splits: Splits) -> Splits:
         # Marked examples are few and dear, so the sample takes them first.
@@ -148,8 +145,4 @@ class Necessity(Method):
         self.threshold.fill_(max((t for t in reversed(THRESHOLDS) if t <= ceiling), key=worth))
 
     def _rationales(self, splits: Splits) -> Splits:
-        """A rationale learns the risk of the whole shortlist, which is far less noisy than the label."""
-        train, val = map(self.rationales, splits)
-        taught = [for_examples(b.keep(self._listed(b)), self.teacher, self.device) for b in splits.train.blocks()]
-        risks, share = expit(np.diff(np.concatenate(taught))[:, 0]), self.settings.distillation
-        return Splits(replace(train, targets=(1 - share) * train.targets + share * risks), val)
+        return Splits(*map(self.rationales, splits))
