@@ -5,8 +5,8 @@ from captum.attr import LayerIntegratedGradients
 from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
-from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.encoder import Blueprint
+from ehr_rationale.model.networks.batch import Batch
+from ehr_rationale.model.networks.encoder import Blueprint
 
 GRADIENT_STEPS = 50
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ehr_rationale.examples import Array
-from ehr_rationale.methods.base import task_loss
-from ehr_rationale.methods.causal import Causal
-from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.masks import top_units
+from ehr_rationale.arrays import Array
+from ehr_rationale.model.methods.base import task_loss
+from ehr_rationale.model.methods.causal import Causal
+from ehr_rationale.model.networks.batch import Batch
+from ehr_rationale.model.networks.masks import top_units
 
 
 def shuffled_batches(lengths: Array, size: int, rng: np.random.Generator) -> list[Array]:

@@ -17,12 +17,12 @@ import polars as pl
 
 import ehr_rationale
 from benchmarks.results import Results
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.rationales import spans_of
+from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.runs.run import PREDICTIONS, Run
 from ehr_rationale.settings import Settings
-from ehr_rationale.text.documents import read_documents
-from ehr_rationale.text.tokenizer import marked_words
+from ehr_rationale.tokens.words import marked_words
 
 AGREEMENT, OVERTURNED = 0.8, 0.4
 MARKER_WORDS, MARKER_CODES = (".", ","), ("A00.0", "B00.0")

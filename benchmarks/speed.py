@@ -22,18 +22,19 @@ from benchmarks.results import Results
 from ehr_rationale.api.claims_task import ClaimsTask
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.api.task import Lesson
-from ehr_rationale.examples import UNIT, Array, Examples
-from ehr_rationale.methods.base import Method
-from ehr_rationale.methods.causal import Causal
-from ehr_rationale.methods.necessity import Necessity
-from ehr_rationale.methods.scoring import score
-from ehr_rationale.networks.batch import Batch, collate
-from ehr_rationale.networks.batching import training_batches
+from ehr_rationale.arrays import Array
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.methods.causal import Causal
+from ehr_rationale.model.methods.necessity import Necessity
+from ehr_rationale.model.methods.scoring import score
+from ehr_rationale.model.networks.batch import Batch, collate
+from ehr_rationale.model.networks.batching import training_batches
 from ehr_rationale.observer import Observer
 from ehr_rationale.runs.workspace import claim
 from ehr_rationale.settings import resolve
+from ehr_rationale.tokens.examples import UNIT, Examples
 from ehr_rationale.training.loop import BATCH_SIZES, Trainer
-from ehr_rationale.training.team import new_accelerator
+from ehr_rationale.training.processes import new_accelerator
 
 BATCH = 32  # the paper's 256 pads the plain version further, and flatters the ratios
 PLAIN_STEPS, STEPS, EXPLAINED = 6, 48, 64

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.results import Results
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 
 EXAMPLES, REPLICATIONS, CORRELATION, NOISE = 20_000, 10, 0.5, 0.5
 INTERCEPT, EFFECTS = 1.0, np.array([0.5, 1.0])

@@ -7,10 +7,33 @@ from typing import Any
 
 import click
 
-from ehr_rationale.cli import making, reading
+from ehr_rationale.cli.commands import (
+    compare,
+    drivers,
+    evaluate,
+    explain,
+    predict,
+    prepare,
+    report,
+    simulate,
+    train,
+    worklist,
+)
 from ehr_rationale.errors import EhrRatError
 
 INTERRUPTED = 130
+COMMANDS = [
+    simulate.simulate,
+    prepare.prepare,
+    train.train,
+    compare.compare,
+    predict.predict,
+    explain.explain,
+    evaluate.evaluate,
+    drivers.drivers,
+    worklist.worklist,
+    report.report,
+]
 
 
 class _Commands(click.Group):
@@ -33,7 +56,7 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(1)
 
 
-@click.group(cls=_Commands, commands=[*making.COMMANDS, *reading.COMMANDS], context_settings={"max_content_width": 120})
+@click.group(cls=_Commands, commands=COMMANDS, context_settings={"max_content_width": 120})
 @click.version_option(package_name="ehr-rat")
 def cli() -> None:
     """Predict an outcome from claim codes, and show the few codes the prediction was made from."""

@@ -2,10 +2,7 @@ import shlex
 import textwrap
 
 import pytest
-import torch
 from click.testing import CliRunner
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
 import ehr_rationale
 from ehr_rationale.cli.main import cli
@@ -67,6 +64,10 @@ def small():
 
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+
     folder = tmp_path_factory.mktemp("encoder")
     pieces = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(PIECES)}, unk_token="[UNK]"))
     pieces.pre_tokenizer = pre_tokenizers.BertPreTokenizer()

@@ -5,6 +5,11 @@ import re
 ICD9CM, ICD10CM, ICD9PROC, ICD10PCS, HCPCS, NDC, OTHER = (
     "ICD9CM", "ICD10CM", "ICD9PROC", "ICD10PCS", "HCPCS", "NDC", "OTHER",
 )  # fmt: skip
+KEY = ["code_system", "code"]
+Code = tuple[str, str]
+# The system of a fact that comes from a patient column, and not from a claim.
+COVARIATE = "COVARIATE"
+
 DIAGNOSES = (ICD9CM, ICD10CM)
 HIERARCHICAL = (*DIAGNOSES, ICD9PROC, ICD10PCS)
 

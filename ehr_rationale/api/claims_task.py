@@ -9,31 +9,31 @@ import polars as pl
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.api.scoring import baseline_scores, predictions
 from ehr_rationale.api.task import Lesson
-from ehr_rationale.claims.cohort import Cohort
-from ehr_rationale.claims.flow import Flow
-from ehr_rationale.claims.leaks import LeakAudit, audit_leaks
-from ehr_rationale.claims.marks import read_marks
-from ehr_rationale.claims.matrix import Regression
-from ehr_rationale.claims.scratch import Scratch
-from ehr_rationale.claims.splits import with_validation
-from ehr_rationale.claims.tables import Input
-from ehr_rationale.claims.tokenizer import CodeTokenizer
 from ehr_rationale.errors import InputError, LeakError
-from ehr_rationale.examples import Examples, Splits
+from ehr_rationale.evaluation.faithfulness import faithfulness
+from ehr_rationale.evaluation.regression import Regression
 from ehr_rationale.exports import write_frames
-from ehr_rationale.methods.base import Method
-from ehr_rationale.methods.expred import MISSING_MARKS
-from ehr_rationale.methods.faithfulness import faithfulness
-from ehr_rationale.methods.scoring import logits_of
 from ehr_rationale.metrics.calibration import platt, population_weights
-from ehr_rationale.networks.encoder import Blueprint
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.methods.expred import MISSING_MARKS
+from ehr_rationale.model.methods.scoring import logits_of
+from ehr_rationale.model.networks.encoder import Blueprint
 from ehr_rationale.observer import Observer, log
+from ehr_rationale.reading.flow import Flow
+from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.tables import Input
 from ehr_rationale.runs.card import Calibration, Card
 from ehr_rationale.runs.model import Model, versions
 from ehr_rationale.runs.run import BASELINES, COHORT, LOST_ROWS, PREDICTIONS, REGRESSION
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.leaks import LeakAudit, audit_leaks
+from ehr_rationale.study.splits import with_validation
+from ehr_rationale.tokens.examples import Examples, Splits
+from ehr_rationale.tokens.facts import CodeTokenizer
+from ehr_rationale.tokens.marks import read_marks
 
 AUDIT_EXAMPLES, CALIBRATION_EXAMPLES = 10_000, 200_000
 _CLASSES = ("control (label 0)", "case (label 1)")

@@ -11,10 +11,10 @@ import polars as pl
 from ehr_rationale.api.evaluating import evaluate
 from ehr_rationale.api.inputs import PathLike, scratch_beside
 from ehr_rationale.api.training import train
-from ehr_rationale.claims.tables import Inputs
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import jaccard
 from ehr_rationale.observer import log
+from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.runs.run import PREDICTIONS, Run
 from ehr_rationale.runs.workspace import RUNS
 from ehr_rationale.schema import TEST

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ehr_rationale.claims.cohort import Cohort
 from ehr_rationale.errors import InputError
+from ehr_rationale.evaluation.performance import evaluation
 from ehr_rationale.observer import log
-from ehr_rationale.reports.evaluation import evaluation
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.runs.run import BASELINES, REGRESSION, Run
 from ehr_rationale.schema import TEST
+from ehr_rationale.study.cohort import Cohort
 
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
-    from ehr_rationale.claims.tables import Inputs
+    from ehr_rationale.reading.tables import Inputs
 
 
 def evaluate(
@@ -65,8 +65,8 @@ def _external(
 ) -> dict[str, Any]:
     from ehr_rationale.api.predicting import of_split
     from ehr_rationale.api.scoring import baseline_scores, predictions
-    from ehr_rationale.claims.matrix import Regression
-    from ehr_rationale.claims.scratch import Scratch
+    from ehr_rationale.evaluation.regression import Regression
+    from ehr_rationale.reading.scratch import Scratch
     from ehr_rationale.runs.model import Model
 
     model = Model.load(run.model_folder)

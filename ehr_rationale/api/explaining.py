@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ehr_rationale.claims.cohort import Cohort
 from ehr_rationale.errors import InputError
 from ehr_rationale.reports.page import PatientPage, patient_page
 from ehr_rationale.reports.passage import Passage
 from ehr_rationale.runs.run import PREDICTIONS, Run
+from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.systems import bare
 
 if TYPE_CHECKING:
-    from ehr_rationale.claims.tables import Inputs
+    from ehr_rationale.reading.tables import Inputs
     from ehr_rationale.runs.model import Model
 
 NEAR_CANDIDATES = 200
@@ -78,7 +78,7 @@ def _read(
     model: "Model", cohort: "Inputs", patients: "Inputs | None", day: dt.date | None, options: Mapping[str, Any]
 ) -> Cohort:
     from ehr_rationale.api.inputs import Claims
-    from ehr_rationale.claims.scratch import Scratch
+    from ehr_rationale.reading.scratch import Scratch
 
     return Claims(cohort, patients).read_for(
         model.card.settings, model.codes, options, Scratch(), fallback_index_date=day

@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ehr_rationale.claims.cohort import Cohort
-from ehr_rationale.claims.extract import gather
-from ehr_rationale.claims.flow import Flow
-from ehr_rationale.claims.intake import build_cohort
-from ehr_rationale.claims.scratch import Scratch
-from ehr_rationale.claims.tables import Input, Inputs, listed, naming
-from ehr_rationale.claims.tokenizer import CodeTokenizer
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.settings import Design, Reading, Settings, resolve
+from ehr_rationale.reading.extract import gather
+from ehr_rationale.reading.flow import Flow
+from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.tables import Input, Inputs, listed, naming
+from ehr_rationale.settings import Settings, resolve
+from ehr_rationale.settings.design import Design
+from ehr_rationale.settings.reading import Reading
+from ehr_rationale.study.building import build_cohort
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.facts import CodeTokenizer
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
 
 PathLike = str | Path

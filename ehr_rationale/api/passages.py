@@ -12,14 +12,14 @@ from scipy.special import softmax
 from ehr_rationale.api.explaining import near_matches
 from ehr_rationale.api.text_task import documents_for
 from ehr_rationale.errors import InputError
-from ehr_rationale.examples import UNIT
-from ehr_rationale.methods.scoring import score
 from ehr_rationale.metrics.rationales import spans_of
-from ehr_rationale.networks.ranking import unit_starts
+from ehr_rationale.model.methods.scoring import score
+from ehr_rationale.model.networks.ranking import unit_starts
+from ehr_rationale.reading.documents import Document
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.runs.model import Model
 from ehr_rationale.runs.run import DOCUMENTS, Run
-from ehr_rationale.text.documents import Document
+from ehr_rationale.tokens.examples import UNIT
 
 
 def _document(run: Run, model: Model, name: str, text: Path | str | None, options: Mapping[str, Any]) -> Document:

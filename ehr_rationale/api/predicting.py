@@ -10,17 +10,17 @@ import polars as pl
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.api.scoring import assist, dismiss, predictions
 from ehr_rationale.api.text_task import documents_for, results
-from ehr_rationale.claims import meds
-from ehr_rationale.claims.cohort import Cohort
-from ehr_rationale.claims.tables import Inputs
 from ehr_rationale.errors import InputError
+from ehr_rationale.evaluation.eraser import with_span_first
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_text
 from ehr_rationale.observer import Observer
+from ehr_rationale.reading import meds
+from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.runs.model import Model
 from ehr_rationale.runs.run import Run
-from ehr_rationale.text.eraser import with_span_first
-from ehr_rationale.training.team import gathered, lead, new_accelerator
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.training.processes import gathered, lead, new_accelerator
 
 
 def predict(

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
-from ehr_rationale.claims.flow import Flow
-from ehr_rationale.claims.tables import Inputs
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
+from ehr_rationale.reading.flow import Flow
+from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.settings import resolve
 
 

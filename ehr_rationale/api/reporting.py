@@ -7,10 +7,10 @@ from ehr_rationale.api.evaluating import evaluate, test_scores
 from ehr_rationale.api.explaining import explain
 from ehr_rationale.api.summarising import drivers
 from ehr_rationale.errors import InputError
+from ehr_rationale.evaluation.drivers import MIN_COUNT
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
 from ehr_rationale.reports.characteristics import characteristics
-from ehr_rationale.reports.drivers import MIN_COUNT
 from ehr_rationale.reports.html import render
 from ehr_rationale.runs.run import Run
 

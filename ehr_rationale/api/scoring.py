@@ -7,17 +7,18 @@ import numpy as np
 import polars as pl
 from accelerate import Accelerator
 
-from ehr_rationale.claims.cohort import Cohort
-from ehr_rationale.claims.matrix import Regression
-from ehr_rationale.claims.tokenizer import CodeTokenizer, Encoded
-from ehr_rationale.examples import Array, Examples
-from ehr_rationale.methods.base import Selection
-from ehr_rationale.methods.scoring import Scores, joined, score
-from ehr_rationale.networks.masks import allowance
+from ehr_rationale.arrays import Array
+from ehr_rationale.evaluation.regression import Regression
+from ehr_rationale.model.methods.base import Selection
+from ehr_rationale.model.methods.scoring import Scores, joined, score
+from ehr_rationale.model.networks.masks import allowance
 from ehr_rationale.observer import log
 from ehr_rationale.runs.model import Model
 from ehr_rationale.schema import PREDICTIONS, RATIONALE
-from ehr_rationale.training.team import gathered, lead
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.examples import Examples
+from ehr_rationale.tokens.facts import CodeTokenizer, Encoded
+from ehr_rationale.training.processes import gathered, lead
 from ehr_rationale.vocab.titles import describe
 
 Work = tuple[Examples, Array]  # and each token's code

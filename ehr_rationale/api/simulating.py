@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from ehr_rationale.claims.simulation import Recipe, Sample, Simulator
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
-from ehr_rationale.settings import validated
+from ehr_rationale.settings.base import validated
+from ehr_rationale.simulation.simulator import Recipe, Sample, Simulator
 
 
 def _simulator(options: Mapping[str, Any]) -> Simulator:

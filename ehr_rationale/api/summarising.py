@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reports.drivers import LEVELS, MIN_COUNT, driver_table
+from ehr_rationale.evaluation.drivers import LEVELS, MIN_COUNT, driver_table
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
-    from ehr_rationale.claims.tables import Inputs
+    from ehr_rationale.reading.tables import Inputs
 
 REASONS = 3
 

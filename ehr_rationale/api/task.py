@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from ehr_rationale.examples import Splits
-from ehr_rationale.methods.base import Method
-from ehr_rationale.networks.encoder import Blueprint
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.networks.encoder import Blueprint
 from ehr_rationale.observer import Observer
 from ehr_rationale.runs.model import Model
 from ehr_rationale.runs.workspace import Workspace
+from ehr_rationale.tokens.examples import Splits
 
 
 class Lesson(NamedTuple):

@@ -10,24 +10,26 @@ import polars as pl
 from scipy.special import expit, softmax
 
 from ehr_rationale.api.task import Lesson
+from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.examples import Array, Examples, Splits
+from ehr_rationale.evaluation.eraser import AOPC_SHARES, Results, label_figures
 from ehr_rationale.exports import write_frames
-from ehr_rationale.methods.base import Method
-from ehr_rationale.methods.scoring import logits_of
 from ehr_rationale.metrics.baselines import tfidf_labels
-from ehr_rationale.networks.encoder import Blueprint
-from ehr_rationale.networks.ranking import top_tokens, unit_starts
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.methods.scoring import logits_of
+from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.ranking import top_tokens, unit_starts
 from ehr_rationale.observer import Observer
+from ehr_rationale.reading.documents import Document, read_documents
 from ehr_rationale.runs.card import Card
 from ehr_rationale.runs.model import Model, versions
 from ehr_rationale.runs.run import DOCUMENTS, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings, resolve
-from ehr_rationale.text.documents import Document, read_documents, with_document_splits
-from ehr_rationale.text.eraser import AOPC_SHARES, Results, label_figures
-from ehr_rationale.text.tokenizer import TextTokenizer, classes_of, load_pieces
+from ehr_rationale.study.documents import with_document_splits
+from ehr_rationale.tokens.examples import Examples, Splits
+from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
 
 # Positions kept free for the start token, and for encoders that do not count from zero.
 SPARE_POSITIONS = 3

@@ -12,17 +12,17 @@ from ehr_rationale.api.claims_task import ClaimsTask
 from ehr_rationale.api.inputs import Claims, PathLike
 from ehr_rationale.api.task import Lesson, Task
 from ehr_rationale.api.text_task import TextTask
-from ehr_rationale.claims.tables import Input, Inputs, listed
 from ehr_rationale.errors import InputError, RunError
 from ehr_rationale.files import write_json
-from ehr_rationale.methods import build_method
-from ehr_rationale.methods.auditor import Auditor
+from ehr_rationale.model.methods import build_method
+from ehr_rationale.model.methods.auditor import Auditor
 from ehr_rationale.observer import Observer, log
+from ehr_rationale.reading.tables import Input, Inputs, listed
 from ehr_rationale.runs.run import FINISHED, MODEL, SUMMARY, Run
 from ehr_rationale.runs.workspace import Workspace, claim, unfinished
 from ehr_rationale.settings import Settings, read_config, resolve
 from ehr_rationale.training.loop import Trainer
-from ehr_rationale.training.team import lead, new_accelerator
+from ehr_rationale.training.processes import lead, new_accelerator
 
 
 def train(

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.discrimination import auc
 
 STRENGTHS = (0.03, 0.1, 0.3, 1.0)

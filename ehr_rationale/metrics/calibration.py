@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 
 MIN_SLOPE = 0.05
 # The pull towards no correction, worth a few examples. It matters only when validation has a handful of cases.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 
 RESAMPLES = 1000
 Interval = list[float] | None

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 
 FOLDS = 5
 # With this many of the rarer class, fewer folds choose the same penalty.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics import auc, average_precision_score, precision_recall_curve
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
 
 Span = tuple[int, int]  # end exclusive
 IOU_THRESHOLD = 0.5

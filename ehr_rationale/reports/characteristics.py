@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ehr_rationale.reports.evaluation import with_groups
+from ehr_rationale.evaluation.performance import with_groups
 from ehr_rationale.schema import SPLITS
 
 HIDDEN = "hidden"

@@ -9,9 +9,9 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ehr_rationale.examples import Array
+from ehr_rationale.arrays import Array
+from ehr_rationale.evaluation.drivers import MIN_COUNT
 from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve, population_weights
-from ehr_rationale.reports.drivers import MIN_COUNT
 from ehr_rationale.runs.card import Card
 
 POINTS, CALIBRATION_BINS, PATIENTS_PER_BIN = 60, 10, 50

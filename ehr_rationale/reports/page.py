@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from ehr_rationale.claims.cohort import Cohort
 from ehr_rationale.reports.wording import FOOTER, counted, frequency, percent
 from ehr_rationale.runs.card import Card
 from ehr_rationale.schema import TRAIN, VAL
+from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.titles import describe
 
 # Risk over the cohort's, from the top down.

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.claims.cohort import Cohort
-from ehr_rationale.claims.matrix import MAX_EXAMPLES, presence
-from ehr_rationale.reports.drivers import MIN_COUNT
+from ehr_rationale.evaluation.drivers import MIN_COUNT
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import TRAIN
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.matrix import MAX_EXAMPLES, presence
+from ehr_rationale.vocab.systems import KEY
 from ehr_rationale.vocab.titles import describe
-from ehr_rationale.vocab.vocabulary import KEY
 
 CODES_LISTED = 8
 

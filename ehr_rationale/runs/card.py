@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from ehr_rationale.runs.manifest import damaged, unseal
-from ehr_rationale.settings import Frozen, Settings
+from ehr_rationale.settings import Settings
+from ehr_rationale.settings.base import Frozen
 
 MANIFEST = "model.json"
 

@@ -13,18 +13,18 @@ from safetensors.torch import load_file, save
 from scipy.special import expit
 from transformers import AutoConfig
 
-from ehr_rationale.claims.tokenizer import CodeTokenizer, Inputs
+from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.examples import Array
 from ehr_rationale.files import replacing, write_text
-from ehr_rationale.methods import build_method
-from ehr_rationale.methods.base import Method
-from ehr_rationale.networks.encoder import Blueprint
+from ehr_rationale.model.methods import build_method
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.networks.encoder import Blueprint
 from ehr_rationale.runs.card import MANIFEST, Card
 from ehr_rationale.runs.manifest import seal
-from ehr_rationale.text.tokenizer import TextTokenizer, load_pieces
+from ehr_rationale.tokens.facts import CodeTokenizer, Inputs
+from ehr_rationale.tokens.vocabulary import Vocabulary
+from ehr_rationale.tokens.words import TextTokenizer, load_pieces
 from ehr_rationale.training.checkpoint import snapshot
-from ehr_rationale.vocab.vocabulary import Vocabulary
 
 WEIGHTS, VOCABULARY, ENCODER, PIECES = "weights.safetensors", "vocabulary.parquet", "encoder.json", "tokenizer"
 _PACKAGES = ("ehr-rat", "torch", "transformers", "accelerate", "polars", "scikit-learn", "numpy")

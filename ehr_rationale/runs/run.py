@@ -11,11 +11,11 @@ from typing import Any
 
 import polars as pl
 
-from ehr_rationale.claims.cohort import Cohort
 from ehr_rationale.errors import RunError
 from ehr_rationale.observer import log
 from ehr_rationale.runs.card import MANIFEST, Card
 from ehr_rationale.runs.manifest import read_versioned, unseal
+from ehr_rationale.study.cohort import Cohort
 
 FINISHED, STARTED = "run.json", "started.json"
 MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"

@@ -16,15 +16,15 @@ from accelerate import Accelerator
 from torch import nn
 
 from ehr_rationale.errors import TrainingError
-from ehr_rationale.examples import Examples, Splits
-from ehr_rationale.methods.base import Method, Stage
-from ehr_rationale.networks.batch import collate
-from ehr_rationale.networks.batching import inference_batches, training_batches
+from ehr_rationale.model.methods.base import Method, Stage
+from ehr_rationale.model.networks.batch import collate
+from ehr_rationale.model.networks.batching import inference_batches, training_batches
 from ehr_rationale.observer import Observer
+from ehr_rationale.tokens.examples import Examples, Splits
 from ehr_rationale.training.averaging import RunningAverage
 from ehr_rationale.training.checkpoint import Checkpoint, Position, Weights, moments_of, restore_moments, snapshot
+from ehr_rationale.training.processes import lead
 from ehr_rationale.training.step import Objective, new_optimizer, take_step
-from ehr_rationale.training.team import lead
 
 STEPS_PER_EPOCH = 64
 BATCH_SIZES = (32, 256)

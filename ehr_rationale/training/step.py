@@ -8,10 +8,10 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from ehr_rationale.methods.base import Stage
-from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.encoder import Encoder
-from ehr_rationale.settings import Training
+from ehr_rationale.model.methods.base import Stage
+from ehr_rationale.model.networks.batch import Batch
+from ehr_rationale.model.networks.encoder import Encoder
+from ehr_rationale.settings.training import Training
 
 MAX_GRADIENT_NORM = 1.0
 WARMUP_SHARE = 0.1

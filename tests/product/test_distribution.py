@@ -35,5 +35,5 @@ def test_the_example_in_the_docs_runs(capsys):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text()
+    page = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert not [name for model in SECTIONS.values() for name in model.model_fields if f"`{name}`" not in page]

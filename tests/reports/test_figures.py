@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ehr_rationale import drivers, evaluate, report, simulate
+from ehr_rationale.evaluation.performance import verdict
 from ehr_rationale.metrics.calibration import at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import Bootstrap
 from ehr_rationale.reports.characteristics import HIDDEN, characteristics
-from ehr_rationale.reports.evaluation import verdict
 
 
 def test_areas_agree_with_scikit_learn_ties_included():

@@ -6,10 +6,10 @@ import pytest
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
 from ehr_rationale.metrics.rationales import iou_f1, overlap
+from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.runs.model import Model
 from ehr_rationale.settings import Settings
-from ehr_rationale.text.documents import read_documents
-from ehr_rationale.text.tokenizer import TextTokenizer, classes_of, load_pieces
+from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
 from tests.text.corpus import VERDICTS, reviews, write_eraser, write_lines
 
 QUICK = {"batch_size": 16, "learning_rate": 5e-3, "pretrained_learning_rate": 5e-3}

@@ -1,0 +1,45 @@
+"""`ehr-rat explain`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ehr_rationale
+from ehr_rationale.cli import options
+from ehr_rationale.cli.options import reading, study
+
+
+@click.command()
+@click.argument("name", metavar="ID")
+@options.run
+@click.option("--without", multiple=True, metavar="CODE", help="What if: remove this code, and run the model again.")
+@click.option("--all", "everything", is_flag=True, help="List the codes that were left out.")
+@click.option("--technical", is_flag=True, help="Add exact effects and each code's CPNS.")
+@click.option("--out", "--html", type=options.PATH, help="Write the page to an .html file.")
+@options.as_json
+@study.index_date
+@reading.claims
+@options.text
+def explain(
+    name: str, cohort: tuple[Path], everything: bool, technical: bool, out: Path | None, as_json: bool, **arguments: Any
+) -> None:
+    """Show one patient's or document's page."""
+    from ehr_rationale.cli.console import notice, show_json
+    from ehr_rationale.cli.pages import show_passage, show_patient
+    from ehr_rationale.exports import check_output
+    from ehr_rationale.files import write_text
+    from ehr_rationale.reports.passage import Passage
+
+    if out:
+        check_output(out, suffixes=(".html", ".htm"))
+    page = ehr_rationale.explain(name, cohort=cohort or None, **arguments)
+    if out:
+        write_text(out, page.to_html())
+        notice(f"Wrote {out}.")
+    if as_json:
+        show_json(page.to_dict())
+    elif isinstance(page, Passage):
+        show_passage(page)
+    else:
+        show_patient(page, everything, technical)

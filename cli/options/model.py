@@ -1,0 +1,29 @@
+"""Options that choose and tune the model."""
+
+import click
+
+from ehr_rationale.cli.options import PATH, flag, together
+
+METHODS = ("causal", "vib", "expred", "full")
+
+training = together(
+    click.option("--preset", type=click.Choice(["default", "paper"]), help="'paper' runs a method as printed."),
+    click.option("--rationales", type=PATH, help="Marks: patient_id, code and optional date; or a list of codes."),
+    click.option("--encoder", metavar="NAME_OR_DIR", help="A pretrained Hugging Face encoder."),
+    click.option("--epochs", type=int, help="The most epochs of a stage."),
+    click.option("--seed", type=int, help="[default: 0]"),
+    click.option(
+        "--budget", metavar="N_OR_SHARE", help="The most codes shown: a count, or a share such as 10%. [default: 10]"
+    ),
+    click.option(
+        "--prevalence", metavar="RATE", help="The outcome's true rate, if the cohort is a case-control sample."
+    ),
+    click.option("--objective", type=click.Choice(["necessity", "equation3", "bounded"]), help="Of --method causal."),
+    click.option(
+        "--variant", type=click.Choice(["standard", "no-task", "stage1", "soft", "human"]), help="Of --method expred."
+    ),
+    click.option(
+        "--mark-weight", type=float, multiple=True, help="ExPred's lambda. Repeat it to choose on validation."
+    ),
+    flag("--allow-leak", "Train although the leak audit objects."),
+)

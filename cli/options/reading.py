@@ -1,0 +1,31 @@
+"""Options that say how claims are read."""
+
+import click
+
+from ehr_rationale.cli.options import PATH, flag, together
+
+claims = together(
+    click.option("--cohort", type=PATH, multiple=True, help="A claims file or folder. May be repeated."),
+    click.option("--patients", type=PATH, multiple=True, help="Labels, index dates, age, sex and groups by patient."),
+    click.option("--config", type=PATH, help="A TOML file of settings, named as these options are."),
+    click.option("--id-column", metavar="NAME", help="The column of patient ids."),
+    click.option(
+        "--code-columns", "--code-column", multiple=True, metavar="NAMES", help="Code columns, such as 'dx*'."
+    ),
+    click.option("--date-column", metavar="NAME", help="The column of event dates, or 'none'."),
+    click.option("--label-column", metavar="NAME", help="The column of labels."),
+    click.option("--index-date-column", metavar="NAME", help="The column of index dates."),
+    click.option("--system-column", metavar="NAME", help="The column of code systems or ICD versions."),
+    click.option("--status-column", metavar="NAME", help="The column of claim statuses."),
+    click.option(
+        "--drop-status", multiple=True, metavar="VALUES", help="Statuses to leave out, such as reversed,denied."
+    ),
+    click.option("--code-system", metavar="NAME", help="ICD10CM, ICD9CM or any other name. [default: inferred]"),
+    click.option("--date-format", metavar="PATTERN", help="Such as %d/%m/%Y; or sas or excel for day numbers."),
+    click.option("--case-label", metavar="VALUE", help="The label that means a case."),
+    click.option("--separator", metavar="CHARACTER", help="[default: whichever of , ; | or tab the header has]"),
+    click.option("--encoding", metavar="NAME", help="[default: utf-8]"),
+    click.option("--sheet", metavar="NAME", help="The sheet of an Excel file."),
+    click.option("--groups", multiple=True, metavar="NAMES", help="Further columns to report by, such as race."),
+    flag("--procedures", "Read a Medicare file's procedure columns too."),
+)

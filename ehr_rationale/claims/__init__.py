@@ -1,1 +1,0 @@
-"""From claims files to a cohort, and from a cohort to examples."""

@@ -1,0 +1,1 @@
+"""Rivals, figures and audits."""

@@ -1,0 +1,134 @@
+"""ExPred (Zhang, Rudra and Anand, 2021): learn the marks with the task as a helper, then predict again."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.special import expit
+from sklearn.metrics import f1_score
+from torch import Tensor
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.errors import InputError
+from ehr_rationale.metrics.rationales import overlap
+from ehr_rationale.model.methods.base import Method, Selection, Stage, mark_loss, task_loss
+from ehr_rationale.model.networks.batch import Batch
+from ehr_rationale.model.networks.batching import for_both
+from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.heads import Explainer, Predictor
+from ehr_rationale.model.networks.ranking import top_tokens, unit_starts
+from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples, Splits
+
+MISSING_MARKS = (
+    "--method expred learns from marked rationales, and no training example has any. Give --rationales FILE "
+    "(patient_id and code, or a list of codes) or text with evidence spans, or use --method causal, which needs none."
+)
+
+
+def _likeliest(logits: Array, train: Examples) -> Array:
+    """The class that is likeliest against its base rate. A cut at 0.5 would call most cases of a rare outcome wrong."""
+    return np.asarray((logits - np.log1p(np.bincount(train.labels, minlength=logits.shape[1]))).argmax(1))
+
+
+class ExPred(Method):
+    mark_weight: Tensor  # the paper's lambda, as chosen
+    best_merit: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.explainer = Explainer(blueprint, self.screen)
+        self.register_buffer("mark_weight", torch.tensor(self.settings.mark_weight[0]))
+        self.register_buffer("best_merit", torch.tensor(-1.0))
+        if len(self.settings.mark_weight) > 1:
+            self.challenger = Explainer(blueprint, self.screen)
+        if self.settings.variant != "stage1":
+            self.predictor = Predictor(blueprint, self.screen)
+
+    def survey(self, splits: Splits) -> None:
+        if not splits.train.is_marked().any():
+            raise InputError(MISSING_MARKS)
+        super().survey(splits)
+
+    def stages(self) -> list[Stage]:
+        stages = [self._explanation_stage(weight) for weight in self.settings.mark_weight]
+        if self.settings.variant == "stage1":
+            return stages
+        stage = partial(self.predictor_stage, predictor=self.predictor, epochs=self.settings.epochs)
+        if self.settings.variant == "human":
+            return [*stages, stage("Predictor on the marks", data=self._marked_rationales)]
+        # Without task supervision stage 1 gives no labels to filter by.
+        filtered = self.settings.variant != "no-task"
+        stages.append(stage("Predictor on rationales", data=partial(self._rationales, filtered=filtered)))
+        if filtered and self.settings.refit_unfiltered:
+            data = partial(self._rationales, filtered=False)
+            stages.append(stage("Predictor, unfiltered", data=data, start_competes=True))
+        return stages
+
+    def _explanation_stage(self, weight: float) -> Stage:
+        epochs = min(self.settings.epochs, self.settings.explainer_epochs or self.settings.epochs)
+        if len(self.settings.mark_weight) == 1:
+            loss = partial(self.explanation_loss, self.explainer, weight)
+            return Stage("Explainer", [self.explainer], loss, epochs)
+        loss = partial(self.explanation_loss, self.challenger, weight)
+        name, end = f"Explainer, lambda {weight:g}", partial(self._judge, weight)
+        return Stage(name, [self.challenger], loss, epochs, begin=self._new_challenger, end=end)
+
+    def explanation_loss(self, explainer: Explainer, weight: float, batch: Batch) -> Tensor:
+        logits, scores = explainer(batch)
+        task_weight = 0.0 if self.settings.variant == "no-task" else 1.0
+        return task_weight * task_loss(logits, batch) + weight * mark_loss(scores, batch) / self.marked_share
+
+    def _new_challenger(self, splits: Splits) -> None:
+        self.challenger.load_state_dict(Explainer(self.blueprint, self.screen).state_dict())
+        self.start_from_screen(self.challenger)
+
+    def _judge(self, weight: float, splits: Splits) -> None:
+        """The paper's section 5.1: keep the lambda with the best macro F1 plus token F1 on validation."""
+        val = splits.val
+        logits, scores = for_both(val, self.challenger, self.device)
+        marks = val.tokens()[:, MARK]
+        units = unit_starts(val) & (marks != UNKNOWN)
+        merit = f1_score(val.labels, _likeliest(logits, splits.train), average="macro")
+        merit += overlap(val.owners()[units], scores[units] > 0, marks[units] == 1, len(val)).f1
+        if merit > self.best_merit:
+            self.best_merit.fill_(merit)
+            self.mark_weight.fill_(weight)
+            self.explainer.load_state_dict(self.challenger.state_dict())
+
+    def _rationales(self, splits: Splits, filtered: bool) -> Splits:
+        shown, predicted = [], []
+        for block in splits.train.blocks():
+            logits, scores = for_both(block, self.explainer, self.device)
+            shown.append(self.shown(block, self._selection(block, scores)))
+            predicted.append(_likeliest(logits, splits.train))
+        train = splits.train.with_parts(shown)
+        right = np.concatenate(predicted) == train.labels
+        # If a whole class was labelled wrongly, the filter would leave nothing to learn it from.
+        wanted = right | ~np.isin(train.labels, train.labels[right])
+        return Splits(train.take(wanted) if filtered else train, self.rationales(splits.val))
+
+    def _marked_rationales(self, splits: Splits) -> Splits:
+        marked = splits.train.take(splits.train.is_marked())
+        return Splits(self.conceal(marked, marked.tokens()[:, MARK] == 1), self.rationales(splits.val))
+
+    def select(self, examples: Examples) -> Selection:
+        return self._selection(examples, for_both(examples, self.explainer, self.device)[1])
+
+    def _selection(self, examples: Examples, scores: Array) -> Selection:
+        return Selection((scores > 0) & top_tokens(examples, scores, self.settings.budget), scores)
+
+    def conceal(self, examples: Examples, kept: Array) -> Examples:
+        return examples.blank(kept, self.blueprint.space.wildcard) if self.settings.wildcards else examples.keep(kept)
+
+    def shown(self, examples: Examples, selection: Selection) -> Examples:
+        if self.settings.variant == "stage1":
+            return examples
+        if self.settings.variant == "soft":
+            return examples.with_field(MARK, expit(selection.scores))
+        return super().shown(examples, selection)
+
+    def classify(self, batch: Batch) -> Tensor:
+        if self.settings.variant == "stage1":
+            return self.explainer(batch)[0]  # type: ignore[no-any-return]
+        # The soft variant's scores arrive in place of the marks; a unit without one is read in full.
+        return self.predictor(batch, batch.marks.abs() if self.settings.variant == "soft" else None)  # type: ignore[no-any-return]

@@ -1,0 +1,81 @@
+"""Every row, event and patient accounted for."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ehr_rationale.exports import write_frames
+from ehr_rationale.reading.scratch import Scratch
+
+ROW_LOSSES = EMPTY, HEADER, NO_ID, STATUS, NO_CODE, BAD_DATE = (
+    "empty row", "header repeated", "no patient id", "left out by status", "no code", "missing or impossible date",
+)  # fmt: skip
+EVENT_LOSSES = PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED, REPEAT = (
+    "patient left out", "on or after the index date", "in the gap", "before the look-back", "excluded code",
+    "repeat of the same event",
+)  # fmt: skip
+PATIENT_LOSSES = NO_INDEX, NOT_ENROLLED, PREVALENT, NOT_FOLLOWED, NO_LABEL = (
+    "no index date", "not enrolled through the look-back", "had the outcome already", "not followed to the horizon",
+    "no label",
+)  # fmt: skip
+REASON = pl.Enum([*ROW_LOSSES, *EVENT_LOSSES, *PATIENT_LOSSES])
+LOST = pl.Schema({"file": pl.UInt32(), "row": pl.UInt32(), "reason": REASON})
+FIRST_ROWS = 3
+
+
+def first_reason(*tests: tuple[pl.Expr, str]) -> pl.Expr:
+    """The reason of the first test that holds, or null."""
+    return pl.coalesce(*(pl.when(test).then(pl.lit(reason, REASON)) for test, reason in tests), pl.lit(None, REASON))
+
+
+@dataclass
+class Flow:
+    """The list of lost rows holds a file, a row number and a reason, and nothing about the patient."""
+
+    scratch: Scratch = field(default_factory=Scratch)
+    files: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    _lost: list[pl.LazyFrame] = field(default_factory=list)
+
+    def lose(self, rows: pl.LazyFrame, large: bool) -> None:
+        held = self.scratch.hold(rows.select(*LOST).cast(LOST), large)
+        for reason, count in held.group_by("reason").len().collect(engine="streaming").iter_rows():
+            # An event lost with its patient is listed under the patient's reason.
+            self.counts[PATIENT_LEFT_OUT if reason in PATIENT_LOSSES else reason] += count
+        self._lost.append(held)
+
+    def lost_rows(self) -> pl.LazyFrame:
+        return self._named(pl.concat([pl.LazyFrame(schema=LOST), *self._lost]))
+
+    def _named(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.with_columns(pl.col("file").replace_strict(dict(enumerate(self.files)), return_dtype=pl.String))
+
+    def write_lost_rows(self, path: Path) -> None:
+        parts = (self._named(part).collect() for part in [pl.LazyFrame(schema=LOST), *self._lost])
+        write_frames(parts, path)
+
+    def first_rows(self, reason: str) -> str:
+        """Where to look, as the end of a sentence."""
+        rows = self.lost_rows().filter(reason=reason).head(FIRST_ROWS).collect()
+        first = rows.filter(pl.col("file") == pl.col("file").first())["row"].sort()
+        return f", as in row {', '.join(map(str, first))} of {rows['file'][0]}" if len(rows) else ""
+
+    def steps(self) -> list[dict[str, Any]]:
+        """The flow table. Within each unit, the first count less the losses gives the last."""
+        counts = self.counts
+
+        def section(unit: str, first: str, losses: tuple[str, ...], last: str) -> list[dict[str, Any]]:
+            lost = [(reason, counts[reason], True) for reason in losses if counts[reason]]
+            kept = counts[unit] - sum(count for _, count, _ in lost)
+            lines = [(first, counts[unit], False), *lost, (last, kept, False)]
+            return [{"unit": unit, "step": step, "count": count, "lost": is_loss} for step, count, is_loss in lines]
+
+        people = "Patients" if counts["patients"] == counts["distinct patients"] else "Patient index dates"
+        return [
+            *section("rows", "Rows read", ROW_LOSSES, "Rows used"),
+            *section("events", "Coded entries in them", EVENT_LOSSES, "Events kept"),
+            *section("patients", f"{people} found", PATIENT_LOSSES, f"{people} kept"),
+        ]

@@ -1,0 +1,47 @@
+"""What every group of settings is made of."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ehr_rationale.errors import InputError
+
+
+def _listed(value: Any) -> Any:
+    """Lists may be typed as `a, b`."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return value
+    return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
+
+
+def as_share(value: Any) -> Any:
+    return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Days = Annotated[int, Field(ge=0, le=50_000)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, BeforeValidator(as_share), Field(gt=0, lt=1)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+_SECTIONS = ("reading", "design", "training")
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+Checked = TypeVar("Checked", bound=Frozen)
+
+
+def validated(model: type[Checked], values: Mapping[str, Any]) -> Checked:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        names = [part for part in first["loc"] if isinstance(part, str) and part not in _SECTIONS]
+        where = f"{names[0]} = {first['input']}: " if names else ""
+        raise InputError(f"Bad setting: {where}{first['msg'].removeprefix('Value error, ')}.") from error

@@ -1,0 +1,1 @@
+"""Simulated cohorts whose causes are known."""

@@ -1,0 +1,72 @@
+"""Train, validation and test, always by whole patients."""
+
+import hashlib
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
+from ehr_rationale.settings.design import Design
+
+TRAIN_END, VAL_END = 0.6, 0.8
+
+
+def stable_fraction(names: pl.Series, seed: int) -> pl.Series:
+    """A number in [0, 1) for each name, the same on every machine. Polars' own hash changes between versions."""
+    digests = b"".join(hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=4).digest() for name in names.to_list())
+    return pl.Series(np.frombuffer(digests, ">u4") / 2**32)
+
+
+def _cut(place: pl.Expr) -> pl.Expr:
+    return (
+        pl.when(place < TRAIN_END).then(pl.lit(TRAIN)).when(place < VAL_END).then(pl.lit(VAL)).otherwise(pl.lit(TEST))
+    )
+
+
+def _by_time(examples: pl.DataFrame) -> pl.DataFrame:
+    """By each patient's last index date, so that no training example is later than a test patient's."""
+    place = (pl.col("index_date").max().over("patient_id").rank("min") - 1) / pl.len()
+    split = examples.with_columns(split=_cut(place))
+    if examples["index_date"].has_nulls() or split["split"].n_unique() < len(SPLITS):
+        raise InputError(
+            "--split-by time needs index dates that differ enough to make three periods. Split by patient."
+        )
+    return split
+
+
+def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
+    site = pl.col(column).cast(pl.String).fill_null("").first().over("patient_id")
+    sites = examples.group_by(site.alias("__site")).len()
+    if len(sites) < len(SPLITS):
+        raise InputError(f"--split-by {column} needs at least three sites, and there are {len(sites)}.")
+    sites = sites.sort(stable_fraction(sites["__site"], seed))
+    middles = ((sites["len"].cum_sum() - sites["len"] / 2) / len(examples)).to_numpy()
+    val_start = int(np.clip(np.searchsorted(middles, TRAIN_END), 1, len(sites) - 2))
+    test_start = int(np.clip(np.searchsorted(middles, VAL_END), val_start + 1, len(sites) - 1))
+    names = np.repeat(SPLITS, np.diff([0, val_start, test_start, len(sites)]))
+    return examples.with_columns(split=site.replace_strict(sites["__site"], pl.Series(names)))
+
+
+def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
+    if design.split_by == "time":
+        return _by_time(examples)
+    if design.split_by != "patient":
+        return _by_site(examples, design.split_by, design.split_seed)
+    missing = examples["split"].null_count()
+    if not missing:
+        return examples
+    if missing < len(examples):
+        log.warning("%s patients have no split, and are given one from their id.", f"{missing:,}")
+    place = pl.lit(stable_fraction(examples["patient_id"], design.split_seed))
+    return examples.with_columns(split=pl.coalesce("split", _cut(place)))
+
+
+def with_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """A file split into train and test only gives a quarter of its training patients to validation."""
+    if (examples["split"] == VAL).any():
+        return examples
+    log.warning("The cohort has no val split, so a quarter of the training patients are set aside for it.")
+    chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(examples["patient_id"], seed + 1) < 0.25)
+    return examples.with_columns(split=pl.when(chosen).then(pl.lit(VAL)).otherwise("split"))

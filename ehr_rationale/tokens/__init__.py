@@ -1,0 +1,1 @@
+"""From facts or words to examples. Nothing after this tells the two apart."""

@@ -1,0 +1,98 @@
+"""Documents as examples, with the encoder's own word pieces. A unit is a whole word."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.errors import InputError
+from ehr_rationale.reading.documents import Document
+from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples, TokenSpace, token_rows
+
+MAX_QUERY_PIECES = 256
+WILDCARD = "."
+
+
+def load_pieces(name: str | Path) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
+            "Give --encoder a Hugging Face name that this machine can reach, or a folder with a model and tokenizer."
+        ) from error
+
+
+def marked_words(document: Document) -> Array:
+    marked = np.zeros(len(document.words), bool)
+    for start, end in document.spans or []:
+        marked[start:end] = True
+    return marked
+
+
+def classes_of(documents: list[Document]) -> tuple[str, ...]:
+    """`Pos` and `pos` are one class, under its commonest spelling."""
+    spellings = Counter(str(document.label) for document in documents).most_common()
+    return tuple(sorted({name.casefold(): name for name, _ in reversed(spellings)}.values()))
+
+
+@dataclass(frozen=True)
+class TextTokenizer:
+    pieces: Any  # a Hugging Face tokenizer
+    classes: tuple[str, ...]
+
+    @property
+    def _unknown(self) -> int:
+        return int(self.pieces.unk_token_id or 0)
+
+    @property
+    def space(self) -> TokenSpace:
+        start = next(t for t in (self.pieces.cls_token_id, self.pieces.bos_token_id, self._unknown) if t is not None)
+        return TokenSpace(classes=len(self.classes), start=start, wildcard=self._split([[WILDCARD]])[0][-1])
+
+    def _split(self, texts: list[list[str]]) -> list[list[int]]:
+        """Piece ids. Text that spells a special token, such as [SEP], is read as plain text."""
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        ids: list[list[int]] = self.pieces(texts, is_split_into_words=True, **options)["input_ids"] if texts else []
+        return ids
+
+    def labels(self, documents: list[Document]) -> Array:
+        numbers = {name.casefold(): number for number, name in enumerate(self.classes)}
+        for document in documents:
+            if document.label is not None and document.label.casefold() not in numbers:
+                raise InputError(
+                    f"{document.where} has the label '{document.label}', which was not seen in training "
+                    f"({', '.join(self.classes)}). Correct it, or add training examples of it."
+                )
+        return np.array([UNKNOWN if d.label is None else numbers[d.label.casefold()] for d in documents])
+
+    def _queries(self, documents: list[Document]) -> Array:
+        separator = [self.pieces.sep_token_id] if self.pieces.sep_token_id is not None else []
+        queries = [ids + separator if ids else [] for ids in self._split([d.query.split() or [""] for d in documents])]
+        for document, query in zip(documents, queries, strict=True):
+            if len(query) > MAX_QUERY_PIECES:
+                raise InputError(
+                    f"{document.where} has a query of {len(query)} pieces; the limit is {MAX_QUERY_PIECES}."
+                )
+        width = max(map(len, queries))
+        return np.array([query + [UNKNOWN] * (width - len(query)) for query in queries], np.int64)
+
+    def examples(self, documents: list[Document]) -> Examples:
+        words = sorted({word for document in documents for word in document.words})
+        spelled = {
+            word: ids or [self._unknown] for word, ids in zip(words, self._split([[w] for w in words]), strict=True)
+        }
+        rows = []
+        for document in documents:
+            pieces = [spelled[word] for word in document.words]
+            units = np.repeat(np.arange(len(pieces)), [len(ids) for ids in pieces])
+            rows.append(token_rows(np.array([i for ids in pieces for i in ids]), units, np.arange(len(units))))
+            if document.spans is not None:
+                rows[-1][:, MARK] = marked_words(document)[units]
+        lengths = np.array([len(tokens) for tokens in rows])
+        return Examples.of(np.concatenate(rows), lengths, self.labels(documents), queries=self._queries(documents))

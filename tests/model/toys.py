@@ -1,0 +1,46 @@
+"""Untrained methods on random examples, for what must hold whatever the weights are."""
+
+import numpy as np
+import torch
+
+from ehr_rationale.model.methods import build_method
+from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.settings import resolve
+from ehr_rationale.tokens.examples import COUNT, MARK, RECENCY, Examples, TokenSpace, ranges, token_rows
+
+IDS = 30
+SPACE = TokenSpace(classes=2, start=1, wildcard=2, lineage=np.arange(IDS)[:, None])
+RECIPES = {
+    "causal": {},
+    "equation3": {"objective": "equation3"},
+    "bounded": {"objective": "bounded"},
+    "paper": {"preset": "paper", "dropout": 0.0},
+    "vib": {"method": "vib"},
+    "full": {"method": "full"},
+    "expred": {"method": "expred"},
+}
+
+
+def examples(lengths, seed=0, pieces_per_unit=1):
+    rng, lengths = np.random.default_rng(seed), np.array(lengths)
+    places = ranges(np.zeros_like(lengths), lengths)
+    tokens = token_rows(rng.integers(3, IDS, len(places)), places // pieces_per_unit, places)
+    tokens[:, RECENCY : COUNT + 1] = rng.integers(1, 400, (len(places), 3))
+    tokens[:, MARK] = places // pieces_per_unit % 4 == 0
+    return Examples.of(tokens, lengths, np.arange(len(lengths)) % 2, context=rng.normal(size=(len(lengths), 4)))
+
+
+def method(**options):
+    """Heads start at zero, which would hide a fault, so every weight is disturbed."""
+    torch.manual_seed(0)
+    built = build_method(Blueprint.new(resolve(options).training, SPACE)).eval()
+    with torch.no_grad():
+        for weights in (*built.parameters(), built.screen.weights):
+            weights.add_(0.2 * torch.randn_like(weights))
+    return built
+
+
+def gradients(module, loss):
+    module.zero_grad()
+    loss.backward()
+    return {name: weights.grad.clone() for name, weights in module.named_parameters() if weights.grad is not None}

@@ -1,0 +1,79 @@
+"""One spelling for each code, in the right system."""
+
+import polars as pl
+import pytest
+
+from ehr_rationale import InputError, prepare
+from ehr_rationale.tokens.vocabulary import ANY_CODE, Vocabulary
+from ehr_rationale.vocab.titles import describe
+
+
+def codes_in(path, **options):
+    return prepare(path, **options).cohort.select("code_system", "code").unique(maintain_order=True).rows()
+
+
+def test_spellings_of_one_code(write):
+    assert codes_in(write("patient_id,code\na,E11.9\nb,E119\nc,e119 \n")) == [("ICD10CM", "E11.9")]
+
+
+def test_the_date_decides_when_nothing_else_does(write):
+    found = codes_in(write("patient_id,code,date a,E8342,2014-03-01 a,E8342,2019-03-01"))
+    assert found == [("ICD9CM", "E834.2"), ("ICD10CM", "E83.42")]
+    assert "fall" in describe(*found[0]).lower()
+    assert describe(*found[1]) == "Hypomagnesemia"
+
+
+def test_a_version_column_or_option_beats_the_date(write):
+    assert codes_in(write("patient_id,code,date,icd_version a,E8342,2019-03-01,9")) == [("ICD9CM", "E834.2")]
+    assert codes_in(write("patient_id,code,date a,E8342,2014-03-01"), code_system="icd-10") == [("ICD10CM", "E83.42")]
+
+
+def test_undated_codes_follow_the_rest_of_the_file(write):
+    found = codes_in(write("patient_id,dx01,dx02,dx03 a,486-,V270-,V667- b,4019-,V854-,"))
+    assert found == [("ICD9CM", code) for code in ("486", "V27.0", "V66.7", "401.9", "V85.4")]
+
+
+def test_a_code_that_nothing_places_is_asked_about(write):
+    with pytest.raises(InputError, match=r"E8342.*--code-system"):
+        prepare(write("patient_id,code a,E8342"))
+
+
+def test_procedure_columns_are_not_read_as_diagnoses(write):
+    found = codes_in(write("patient_id,dx1,proc1,proc2 a,J1100,J1100,G0439"))
+    assert sorted(found) == [("HCPCS", "G0439"), ("HCPCS", "J1100"), ("ICD10CM", "J11.00")]
+
+
+def test_other_systems_are_carried_through(write):
+    assert codes_in(write("patient_id,code,code_system a,A10ba02,atc")) == [("ATC", "A10ba02")]
+
+
+def test_codes_stored_as_numbers_are_refused():
+    with pytest.raises(InputError, match="stores codes as numbers"):
+        prepare(pl.DataFrame({"patient_id": ["a"], "code": [4111]}))
+
+
+def test_lost_zeros_are_counted(write, caplog):
+    prepare(write("patient_id,code a,4019 a,25000 a,845 a,7054 b,7054 b,4149"), code_system="ICD9CM")
+    assert "would be with a leading zero" in caplog.text
+
+
+def test_several_codes_in_a_cell_are_refused(write):
+    with pytest.raises(InputError, match="several codes in one cell"):
+        prepare(write('patient_id,code a,"I10;E11.9"'))
+
+
+def test_an_unknown_code_takes_its_ancestors_title_and_says_so():
+    assert describe("ICD10CM", "E11.98").endswith("(title of E11.9)")
+
+
+def test_an_unseen_code_takes_its_nearest_known_ancestors_token():
+    vocabulary = Vocabulary.of(pl.DataFrame({"code_system": "ICD10CM", "code": ["H35", "H35.31"]}))
+    asked = pl.DataFrame({"code_system": "ICD10CM", "code": ["H35.31", "H35.3132", "H35.0", "I10"]})
+    found = {code: rest for _, code, *rest in vocabulary.look_up(asked).rows()}
+    category, child = ANY_CODE + 1, ANY_CODE + 2
+    assert found == {
+        "H35.31": [child, False],
+        "H35.3132": [child, True],
+        "H35.0": [category, True],
+        "I10": [ANY_CODE, True],
+    }
