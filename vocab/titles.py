@@ -1,12 +1,13 @@
 """Titles and hierarchy of ICD codes, from the table that ships with the package."""
 
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from ehr_rationale.vocab.systems import HIERARCHICAL, category_length, dotted
+from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, category_length, dotted
 
 TABLE = Path(__file__).with_name("titles.parquet")
 
@@ -60,7 +61,28 @@ def describe(system: str, code: str) -> str:
     return f"{listed[nearest].title} (title of {nearest})" if nearest else ""
 
 
+@cache
+def _grouped_by_category(system: str) -> dict[str, dict[str, str]]:
+    grouped: dict[str, dict[str, str]] = defaultdict(dict)
+    for code, entry in entries(system).items():
+        if entry.group:
+            grouped[category(system, code)][code] = entry.group
+    return dict(grouped)
+
+
 def clinical_group(system: str, code: str) -> str | None:
-    """AHRQ's CCS (ICD-9) or CCSR (ICD-10) group, which only billable codes have."""
-    entry = entries(system).get(code)
-    return entry.group if entry else None
+    """Such as "CCS 98 Essential hypertension" or "CCSR CIR007".
+
+    AHRQ groups only billable codes. A shorter code takes the commonest group of those beneath it, and a
+    retired one that of its nearest ancestor.
+    """
+    if system not in DIAGNOSES:
+        return None
+    grouped = _grouped_by_category(system).get(category(system, code), {})
+    if code in grouped:
+        return grouped[code]
+    for node in [code, *ancestors(system, code)]:
+        beneath = Counter(group for other, group in grouped.items() if other.startswith(node))
+        if beneath:
+            return beneath.most_common(1)[0][0]
+    return None
