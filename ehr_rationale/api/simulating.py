@@ -9,7 +9,8 @@ import polars as pl
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
 from ehr_rationale.settings.base import validated
-from ehr_rationale.simulation.simulator import Recipe, Sample, Simulator
+from ehr_rationale.simulation.recipe import Recipe
+from ehr_rationale.simulation.simulator import Sample, Simulator
 
 
 def _simulator(options: Mapping[str, Any]) -> Simulator:
@@ -19,7 +20,8 @@ def _simulator(options: Mapping[str, Any]) -> Simulator:
 def simulate(patients: int = 4000, *, shifted: bool = False, **options: Any) -> Sample:
     """The `cohort`, the `causes` that set each label, and the `patients` with their true risk.
 
-    Options are `case_rate`, `events`, `signal`, `disease` and `seed`. With `shifted`, a test set a fifth of the
+    Options are `case_rate`, `events`, `signal`, `disease` and `seed`; `measurements`; `sites`; and `time_to_event`
+    with `horizon`, `censored`, `censoring_by_illness` and `death_rate`. With `shifted`, a test set a fifth of the
     size in which proxies no longer follow their causes.
     """
     chunks = _simulator(options | {"patients": patients}).chunks(shifted)

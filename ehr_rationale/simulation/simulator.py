@@ -1,57 +1,28 @@
-"""A simulated cohort with known causes. The codes are real; their effects are invented and are not clinical facts."""
+"""A simulated cohort whose causes, shortcuts and true risks are known."""
 
 import datetime as dt
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from pydantic import Field
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.schema import SPLITS, TEST
-from ehr_rationale.settings.base import Count, Frozen, Share, Weight
+from ehr_rationale.simulation import measurements
+from ehr_rationale.simulation.diagnoses import Diagnoses
+from ehr_rationale.simulation.follow_up import FollowUp
+from ehr_rationale.simulation.recipe import Recipe
+from ehr_rationale.simulation.sites import SHORTCUTS, Sites
 from ehr_rationale.vocab.systems import ICD10CM
-from ehr_rationale.vocab.titles import entries
 
-HISTORY_DAYS, RECENT_DAYS = 1095, 365
 FIRST_INDEX_DATE = dt.date(2023, 1, 1)
-BACKGROUND_CODES, VISITS_PER_CODE = 4000, 3.3
-PROXY_WITH_CAUSE, PROXY_WITHOUT = 0.6, 0.04
 AGE_EFFECT = 0.02  # log odds for each year
-CHUNK = 20_000
-
-
-class Recipe(Frozen):
-    patients: Annotated[int, Field(ge=10)] = 4000
-    case_rate: Share = 0.28
-    events: Annotated[Count, Field(ge=10, le=5000)] = 115
-    signal: Weight = 1.0
-    disease: Literal["ga", "random"] = "ga"
-    seed: Annotated[int, Field(ge=0)] = 0
-
-
-class Cause(NamedTuple):
-    code: str
-    share: float
-    effect: float  # log odds
-    recent_only: bool = False
-    proxy: str | None = None
-
-
-_GA = (
-    Cause("H35.3132", 0.14, 1.6, proxy="H43.813"), Cause("H35.3112", 0.06, 1.4), Cause("H35.3122", 0.06, 1.4),
-    Cause("H35.3131", 0.16, 0.8), Cause("H35.363", 0.15, 1.0, proxy="H04.123"), Cause("H35.3231", 0.08, 1.2),
-    Cause("F17.210", 0.16, 0.9, proxy="J44.9"), Cause("E66.9", 0.18, 0.7, proxy="G47.33"),
-    Cause("Z96.1", 0.25, 0.7, proxy="H26.493"), Cause("Z83.518", 0.10, 0.9), Cause("Z01.00", 0.20, -1.2),
-    Cause("H53.60", 0.14, 1.8, recent_only=True), Cause("H53.15", 0.10, 1.5, recent_only=True),
-)  # fmt: skip
-# The first and the seventh cause together are worse than their sum.
-_PAIR, _PAIR_EFFECT = (0, 6), 0.8
+CHUNK, PILOT_PATIENTS = 20_000, 5000
+_LABS, _SITES, _FOLLOW_UP = 1, 2, 3  # random streams
 
 
 class Sample(NamedTuple):
@@ -60,115 +31,100 @@ class Sample(NamedTuple):
     patients: pl.DataFrame  # with the true risk
 
 
-@dataclass(frozen=True)
+class _Histories(NamedTuple):
+    events: list[pl.DataFrame]  # patient, days, code
+    causes: list[pl.DataFrame]
+    ages: Array
+    log_odds: Array  # without the intercept
+
+
 class Simulator:
-    recipe: Recipe
-
-    @cached_property
-    def _pool(self) -> list[str]:
-        """Billable codes of everyday chapters, in an order that depends on the seed alone."""
-        table = entries(ICD10CM)
-        codes = [
-            code for code, entry in table.items() if entry.group and code[0] in "DEFGHIJKLMNRZ" and code[:3] != "H35"
-        ]
-        # Short codes are the common ones in real claims.
-        keys = np.random.default_rng([self.recipe.seed, 0]).random(len(codes)) * [len(code) ** 4 for code in codes]
-        return [codes[index] for index in np.argsort(keys)]
-
-    @cached_property
-    def causes(self) -> list[Cause]:
-        if self.recipe.disease == "ga":
-            return list(_GA)
-        rng = np.random.default_rng([self.recipe.seed, 1])
-        count = int(rng.integers(10, 41))
-        codes = rng.choice(self._pool[:BACKGROUND_CODES], 2 * count, replace=False).tolist()
-        shares = np.exp(rng.uniform(np.log(0.02), np.log(0.25), count))
-        effects = rng.uniform(0.3, 1.5, count) * np.where(rng.random(count) < 0.15, -1, 1)
-        return [
-            Cause(
-                codes[n], shares[n], effects[n], recent_only=n % 7 == 3, proxy=codes[count + n] if n % 4 == 0 else None
-            )
-            for n in range(count)
-        ]
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._diagnoses = recipe, Diagnoses(recipe)
 
     @property
-    def roles(self) -> dict[str, list[str]]:
-        return {"causes": [c.code for c in self.causes], "proxies": [c.proxy for c in self.causes if c.proxy]}
+    def roles(self) -> dict[str, Any]:
+        roles: dict[str, Any] = self._diagnoses.roles
+        if self._recipe.measurements:
+            roles["causes"] += measurements.CAUSES.values()
+            roles["measurements"] = measurements.CAUSES
+        if self._recipe.sites:
+            roles["proxies"] += SHORTCUTS.values()
+            roles["shortcuts"] = SHORTCUTS
+        return roles
+
+    def _histories(self, count: int, shifted: bool, rng: np.random.Generator, stream: tuple[int, ...]) -> _Histories:
+        diagnoses = self._diagnoses
+        coded, ages = diagnoses.events(count, shifted, rng), rng.integers(55, 95, count)
+        active = diagnoses.active(coded)
+        events, causes = [diagnoses.spelled(coded)], [diagnoses.spelled(active)]
+        log_odds = diagnoses.log_odds(active, count) + AGE_EFFECT * (ages - 75)
+        if self._recipe.measurements:
+            readings, effects = measurements.readings(count, self._recipe.rng(*stream, _LABS))
+            events.append(readings)
+            causes.append(readings.filter(pl.col("code").is_in(list(measurements.CAUSES.values()))))
+            log_odds += effects
+        return _Histories(events, causes, ages, self._recipe.signal * log_odds)
 
     @cached_property
-    def _codes(self) -> list[str]:
-        planted = [*self.roles["causes"], *self.roles["proxies"]]
-        return [*planted, *[code for code in self._pool if code not in planted][:BACKGROUND_CODES]]
-
-    def _conditions(self, count: int, shifted: bool, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each patient's distinct codes, as parallel arrays of patient and code."""
-        shares = np.array([cause.share for cause in self.causes])
-        has = rng.random((count, len(shares))) < shares
-        # After the shift a proxy is as common as before, but follows a cause that the patient need not have.
-        followed = (rng.random(has.shape) < shares if shifted else has)[:, [bool(c.proxy) for c in self.causes]]
-        planted = np.hstack([has, rng.random(followed.shape) < np.where(followed, PROXY_WITH_CAUSE, PROXY_WITHOUT)])
-        mean = max(0.5, 1.1 * self.recipe.events / VISITS_PER_CODE - planted.sum(1).mean())
-        owners = np.repeat(np.arange(count), 1 + rng.poisson((mean - 0.5) * rng.gamma(3, 1 / 3, count)))
-        weights = 1 / (np.arange(BACKGROUND_CODES) + 8)
-        background = planted.shape[1] + rng.choice(BACKGROUND_CODES, len(owners), p=weights / weights.sum())
-        rows, columns = np.nonzero(planted)
-        pairs = np.unique(np.r_[owners, rows] * len(self._codes) + np.r_[background, columns])
-        return pairs // len(self._codes), pairs % len(self._codes)
-
-    def _events(self, count: int, shifted: bool, rng: np.random.Generator) -> pl.DataFrame:
-        owners, codes = self._conditions(count, shifted, rng)
-        intensity = np.maximum(1, 1 + (VISITS_PER_CODE - 1) * rng.gamma(4, 1 / 4, count))
-        visits = rng.geometric(1 / intensity[owners])
-        # A condition is coded from its onset until it resolves, or until the index date.
-        onset = rng.integers(1, HISTORY_DAYS + 1, len(owners))
-        length = np.minimum(onset, rng.exponential(HISTORY_DAYS / 2, len(owners)))
-        days = np.repeat(onset, visits) - (rng.random(visits.sum()) * np.repeat(length, visits)).astype(int)
-        frame = pl.DataFrame({"patient": np.repeat(owners, visits), "code": np.repeat(codes, visits), "days": days})
-        return frame.unique().sort("patient", "days", "code", descending=[False, True, False])
-
-    def _active(self, events: pl.DataFrame) -> pl.DataFrame:
-        recent_only = [number for number, cause in enumerate(self.causes) if cause.recent_only]
-        stale = pl.col("code").is_in(recent_only) & (pl.col("days") > RECENT_DAYS)
-        return events.filter(pl.col("code") < len(self.causes), ~stale)
-
-    def _log_odds(self, active: pl.DataFrame, ages: Array) -> Array:
-        counts = np.zeros((len(ages), len(self.causes)), bool)
-        counts[active["patient"], active["code"]] = True
-        effects = counts @ np.array([cause.effect for cause in self.causes]) + _PAIR_EFFECT * counts[:, _PAIR].all(1)
-        return np.asarray(self.recipe.signal * (effects + AGE_EFFECT * (ages - 75)))
+    def _pilot(self) -> _Histories:
+        """Patients on whom the rates are set."""
+        return self._histories(PILOT_PATIENTS, False, self._recipe.rng(2), stream=(2,))
 
     @cached_property
     def _intercept(self) -> float:
-        rng = np.random.default_rng([self.recipe.seed, 2])
-        log_odds = self._log_odds(self._active(self._events(5000, False, rng)), rng.integers(55, 95, 5000))
-        return float(brentq(lambda intercept: expit(log_odds + intercept).mean() - self.recipe.case_rate, -500, 500))
+        log_odds = self._pilot.log_odds
+        return float(brentq(lambda intercept: expit(log_odds + intercept).mean() - self._recipe.case_rate, -500, 500))
+
+    @cached_property
+    def _follow_up(self) -> FollowUp:
+        log_odds = self._pilot.log_odds + self._intercept
+        return FollowUp.fit(self._recipe, log_odds, self._pilot.ages, self._recipe.rng(2, _FOLLOW_UP))
 
     def _chunk(self, start: int, count: int, shifted: bool) -> Sample:
-        rng = np.random.default_rng([self.recipe.seed, 3, shifted, start])
-        events, ages = self._events(count, shifted, rng), rng.integers(55, 95, count)
-        active = self._active(events)
-        risks = expit(self._log_odds(active, ages) + self._intercept)
+        recipe, stream = self._recipe, (3, shifted, start)
+        rng = recipe.rng(*stream)
+        events, causes, ages, log_odds = self._histories(count, shifted, rng, stream)
+        log_odds = log_odds + self._intercept
+        luck = rng.random(count)
+        labels = (luck < expit(log_odds)).astype(np.int8)
         patients = pl.DataFrame(
             {
                 "patient_id": [f"{'S' if shifted else 'P'}{number:06}" for number in range(start, start + count)],
-                "label": (rng.random(count) < risks).astype(np.int8),
+                "label": labels,
                 "index_date": np.datetime64(FIRST_INDEX_DATE) + rng.integers(365, size=count),
                 "split": [TEST] * count if shifted else rng.choice(SPLITS, count, p=[0.6, 0.2, 0.2]).tolist(),
                 "age": ages,
                 "sex": rng.choice(["female", "male"], count).tolist(),
-                "true_risk": risks,
+                "true_risk": expit(log_odds),
             }
         )
-
-        def spelled(rows: pl.DataFrame) -> pl.DataFrame:
-            people = patients.drop("true_risk")[rows["patient"]]
-            date = (pl.col("index_date").cast(pl.Int32) - rows["days"]).cast(pl.Date)
-            code = pl.Series(self._codes).gather(rows["code"])
-            return people.select("patient_id", date.alias("date"), code.alias("code"), pl.exclude("patient_id"))
-
-        return Sample(spelled(events), spelled(active).select("patient_id", "date", "code"), patients)
+        truth = ["true_risk"]
+        if recipe.sites:
+            sites, rng = Sites(recipe.sites), recipe.rng(*stream, _SITES)
+            numbers = sites.assign(labels, (patients["split"] == TEST).to_numpy(), rng)
+            events.append(sites.habits(numbers, labels, rng))
+            patients = patients.with_columns(site=pl.format("hospital {}", pl.Series(numbers + 1)))
+        if recipe.has_follow_up:
+            patients = patients.with_columns(
+                **self._follow_up.draw(log_odds, luck, ages, recipe.rng(*stream, _FOLLOW_UP))
+            )
+            truth.append("label")
+        people = patients.drop(truth)
+        return Sample(_table(events, people), _table(causes, people).select("patient_id", "date", "code"), patients)
 
     def chunks(self, shifted: bool = False) -> Iterator[Sample]:
         """The shifted set is a fifth of the size and all test. In it, proxies no longer follow their causes."""
-        total = max(1, self.recipe.patients // 5) if shifted else self.recipe.patients
+        total = max(1, self._recipe.patients // 5) if shifted else self._recipe.patients
         return (self._chunk(start, min(CHUNK, total - start), shifted) for start in range(0, total, CHUNK))
+
+
+def _table(parts: list[pl.DataFrame], people: pl.DataFrame) -> pl.DataFrame:
+    """The events, dated and in order, each beside its patient's columns."""
+    events = pl.concat(parts, how="diagonal").sort("patient", "days", descending=[False, True], maintain_order=True)
+    if "value" in events.columns:
+        system = pl.when(pl.col("value").is_null()).then(pl.lit(ICD10CM)).otherwise(pl.lit(measurements.SYSTEM))
+        events = events.select("patient", "days", "code", system.alias("code_system"), "value", "unit")
+    people = people[events["patient"]]
+    dates = (people["index_date"].cast(pl.Int32) - events["days"]).cast(pl.Date).alias("date")
+    return pl.DataFrame([people["patient_id"], dates, *events.drop("patient", "days"), *people.drop("patient_id")])
