@@ -35,6 +35,14 @@ NAMES = {
     "stay": "hadm_id",
     "start": "enrolment_start enrollment_start observation_period_start_date coverage_start start_date start",
     "end": "enrolment_end enrollment_end observation_period_end_date coverage_end end_date end",
+    "value": "value numeric_value value_as_number valuenum result_value",
+    "unit": "unit units valueuom unit_source_value",
+    "time": "time",
+    "setting": "setting care_setting",
+    "position": "position seq_num",
+    "start_date": "start_date",
+    "followup_days": "followup_days",
+    "event": "event",
     "months": "bene_hi_cvrage_tot_mons a_mo_cnt",
     "year": "rfrnc_yr bene_enrollmt_ref_yr",
 }
@@ -52,6 +60,7 @@ _CODES = (
 _MEDICARE_IDS = ("desynpufid", "beneid")
 _OPTIONS = {"patient_id": "id", "date": "date", "index_date": "index_date", "label": "label", "system": "system"}
 NONE = "none"
+GROUP, COVARIATE = "group:", "covariate:"  # users' own columns, kept apart from the roles
 
 
 def simplified(name: str) -> str:
@@ -122,16 +131,20 @@ class Columns:
     @classmethod
     def of(cls, header: Sequence[str], file: str, reading: Reading, groups: Sequence[str] = ()) -> "Columns":
         roles = {}
-        wanted = {role: list(names) for role, names in _KNOWN.items()} | {
-            group: [group] for group in groups if group not in NAMES
-        }
+        wanted = {role: list(names) for role, names in _KNOWN.items()}
+        wanted |= {GROUP + group: [group] for group in groups if group not in ("age", "sex")}
+        wanted |= {COVARIATE + name: [name] for name in reading.covariates}
         for role, option in _OPTIONS.items():
             if given := getattr(reading, f"{option}_column"):
                 wanted[role] = [] if given == NONE else [given, *wanted[role]]
-        wanted["status"] = [reading.status_column] if reading.status_column else []
+        for role in ("status", "site", "incumbent"):
+            wanted[role] = [given] if (given := getattr(reading, f"{role}_column")) else []
         for role, names in wanted.items():
             if found := next(filter(None, (_named(header, name, file) for name in names)), None):
                 roles[role] = found
+        for role, needed in (("unit", "value"), ("time", "value"), ("event", "followup_days"), ("start_date", "date")):
+            if needed not in roles:
+                roles.pop(role, None)
         return cls(roles, _code_columns(header, roles, file, reading))
 
     def used(self) -> list[str]:

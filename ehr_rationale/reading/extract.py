@@ -3,18 +3,20 @@
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import meds
-from ehr_rationale.reading.columns import NAMES, NONE, simplified
+from ehr_rationale.reading.columns import NONE, simplified
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources import Source
 from ehr_rationale.reading.tables import Input, Inputs, Table, files_in, listed, open_table
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.reading import Reading
+from ehr_rationale.vocab.terminology import Terminology
 
 PERSON_ROLES = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death")
 USUAL_GROUPS = ("race", "ethnicity", "region", "site")
@@ -27,6 +29,8 @@ class Extract:
     patients: list[Source] = field(default_factory=list)  # named by the user: everyone in them is in the cohort
     registers: list[Source] = field(default_factory=list)  # found among the claims: they add facts
     enrolment: list[Source] = field(default_factory=list)
+    terminology: Terminology = field(default_factory=Terminology)
+    plan: dict[str, Any] = field(default_factory=dict)  # how each file was read, ready for JSON
     is_population: bool = False  # where outcomes come from claims, people in a register count even with no claim
 
     def all(self) -> list[Source]:
@@ -91,9 +95,7 @@ class _Opener:
 def _spare_columns(source: Source) -> list[str]:
     """A patients file's other columns that have few values, which makes them groups to report by."""
     spare = [name for name in source.header if name not in source.columns.used() and simplified(name)]
-    return [
-        name for name in spare if name not in ("code", "code_system", "rows", "patient", "example", "reason", *NAMES)
-    ]
+    return [name for name in spare if name not in ("code", "code_system")]
 
 
 def gather(
@@ -154,7 +156,12 @@ def _check_options(extract: Extract, reading: Reading, site: list[str]) -> None:
     """An option that names a column which no file has is a mistake, not a reason to fall back in silence."""
     present = {simplified(name) for source in extract.all() for name in source.header}
     named = {name: value for name, value in reading if name.endswith("_column") and value not in (None, NONE)}
-    for option, column in [*named.items(), *(("groups", g) for g in reading.groups), *(("split_by", g) for g in site)]:
+    for option, column in [
+        *named.items(),
+        *(("groups", g) for g in reading.groups),
+        *(("covariates", c) for c in reading.covariates),
+        *(("split_by", g) for g in site),
+    ]:
         if simplified(column) not in present:
             raise _missing(extract.claims[0], f"'{column}'", f"--{option.replace('_', '-')}, as the file spells it")
     chosen = [column.name for source in extract.claims for column in source.columns.codes]

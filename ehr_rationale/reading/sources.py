@@ -4,16 +4,16 @@ Text is interpreted once for each distinct value and joined back, so the work on
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading import flow, values
+from ehr_rationale.reading import flow, measurements, values
 from ehr_rationale.reading.codes import ICD10_START, Spelling, identify
-from ehr_rationale.reading.columns import NONE, Columns, simplified
+from ehr_rationale.reading.columns import COVARIATE, NONE, Columns, simplified
 from ehr_rationale.reading.dates import DateReader
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import ROW, Table, naming
@@ -21,8 +21,9 @@ from ehr_rationale.settings.reading import Reading
 from ehr_rationale.vocab.systems import HCPCS, HIERARCHICAL, NDC, system_name
 
 DATES = ("index_date", "birth", "death", "start", "end")
-NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year")
-_ROW_ROLES = ("date", "system", "stay", "status")
+NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent")
+_DETAILS = ("value", "time", "setting", "position", "start_date")
+_ROW_ROLES = ("date", "system", "stay", "status", "unit", *_DETAILS)
 _CLAIM_ONLY = ("start", "end", "months", "year")
 _SPELLING = ["column", "spelling", "version", "is_late"]
 
@@ -36,9 +37,9 @@ class Source:
         self.name, self.header, self.is_large = table.name, table.header, table.is_large
         self.columns = Columns.of(table.header, table.name, reading, groups)
         self._table, self._reading, self._scratch = table, reading, scratch
-        if self.columns.codes:
-            for role in _CLAIM_ONLY:
-                self.columns.roles.pop(role, None)
+        for role in _CLAIM_ONLY if self.columns.codes else ("unit", *_DETAILS):
+            self.columns.roles.pop(role, None)
+        self._keys = [*_SPELLING, "spelled_unit"] if self.has("unit") else _SPELLING
 
     def has(self, *roles: str) -> bool:
         return all(role in self.columns.roles for role in roles)
@@ -111,6 +112,12 @@ class Source:
                 return values.sexes(column, where, medicare="identcd" in simplified(self.columns.roles[role]))
             case "prediction_time":
                 return column
+            case "followup_days":
+                return values.followup_days(column, where)
+            case "event":
+                return values.events(column, where)
+        if role.startswith(COVARIATE):
+            return measurements.covariate(column, where, self._reading.decimal_mark)
         return values.whole(column, where)
 
     def _day(self, role: str, spelled: pl.Series | None) -> pl.Expr:
@@ -128,12 +135,50 @@ class Source:
             __date=self._day("date", self._spelled_dates), __index=self._day("index_date", index_dates)
         )
 
+    def _mapped(self, role: str, clean: Callable[[pl.DataFrame], pl.Series]) -> pl.Expr:
+        spelled = self._column(role).cast(pl.String)
+        distinct = _collect(self.frame.group_by(spelled=spelled).agg(rows=pl.len()))
+        distinct = distinct.filter(pl.col("spelled") != self.columns.roles[role])
+        cleaned = clean(distinct)
+        return spelled.replace_strict(distinct["spelled"], cleaned, default=None, return_dtype=cleaned.dtype)
+
+    def _details(self) -> dict[str, pl.Expr]:
+        schema, roles, details = self.frame.collect_schema(), self.columns.roles, {}
+        if self.has("value"):
+            value, mark = self._column("value").cast(pl.Float64), self._reading.decimal_mark
+            if not schema[roles["value"]].is_numeric():
+                value = self._mapped(
+                    "value", lambda d: measurements.quantities(d["spelled"], d["rows"], self._where("value"), mark)
+                )
+            details["value"] = pl.when(value.is_finite()).then(value)
+            clock = roles.get("time") or roles.get("date")
+            time = measurements.time_of_day(pl.col(clock), schema[clock]) if clock else pl.lit(None, pl.Time)
+            details["time"] = pl.when(value.is_finite()).then(time)
+        if self.has("setting"):
+            details["setting"] = self._mapped(
+                "setting", lambda d: values.settings(d["spelled"], self._where("setting"))
+            )
+        if self.has("position"):
+            details["position"] = self._mapped(
+                "position", lambda d: values.positions(d["spelled"], self._where("position"))
+            )
+        if self.has("start_date"):
+            details["start_date"] = self._mapped(
+                "start_date",
+                lambda d: DateReader([d["spelled"]], self.name, self._reading.date_format, self._table.date_format)(
+                    d["spelled"]
+                ),
+            )
+        return details
+
     def _long(self, rows: pl.LazyFrame, *carried: pl.Expr) -> pl.LazyFrame:
         """One row for each code cell. Columns of one kind and stated system share a `column` number."""
         families = [(column.kind, column.system) for column in self.columns.codes]
+        unit = [self._column("unit").cast(pl.String).alias("spelled_unit")] if self.has("unit") else []
         return pl.concat(
             rows.select(
                 *carried,
+                *unit,
                 column=pl.lit(families.index((column.kind, column.system)), pl.UInt16),
                 spelling=pl.col(column.name).cast(pl.String),
                 version=pl.col(column.version_column).cast(pl.String)
@@ -148,7 +193,7 @@ class Source:
     def _spellings(self) -> pl.DataFrame:
         self._refuse_numeric_codes()
         with naming(self.name):
-            found = _collect(self._long(self._rows).group_by(_SPELLING).agg(rows=pl.len())).sort(_SPELLING)
+            found = _collect(self._long(self._rows).group_by(self._keys).agg(rows=pl.len())).sort(self._keys)
         where = f"A code column of {self.name}"
         found = found.with_columns(
             text=values.tidy(found["spelling"], where), stated=values.whole(found["version"], where)
@@ -183,7 +228,8 @@ class Source:
         ]
         identified = identify(spellings, self.name, self._reading.code_system, expected)
         codes = pl.DataFrame(identified, schema={"code_system": pl.String, "code": pl.String}, orient="row")
-        return found.select(_SPELLING).hstack(codes)
+        unit = measurements.units(found["spelled_unit"], self._where("unit")) if self.has("unit") else pl.lit("")
+        return found.select(self._keys).hstack(codes).with_columns(unit=unit)
 
     @cached_property
     def is_dated(self) -> bool:
@@ -244,9 +290,11 @@ class Source:
         ids = self.people.select("spelled_id", "patient_id").unique().join(patients, on="patient_id").drop("patient_id")
         rows = self._rows.filter(flow.first_reason(*self._tests).is_null()) if self._tests else self._rows
         carried = {"spelled_id": self._column("patient_id"), "row": pl.col(ROW), "date": pl.col("__date")}
+        details = self._details()
+        carried |= details
         long = self._long(rows, *(c.alias(name) for name, c in carried.items()), pl.col("__index").alias("index_date"))
         # Most files need only the spelling to place a code, and one key joins much faster than four.
-        keys = ["spelling"] if codes.n_unique(["spelling", "code_id"]) == codes["spelling"].n_unique() else _SPELLING
+        keys = ["spelling"] if codes.n_unique(["spelling", "code_id"]) == codes["spelling"].n_unique() else self._keys
         coded = long.join(codes.select(*keys, "code_id").unique().lazy(), on=keys, nulls_equal=True)
         return coded.join(ids.lazy(), on="spelled_id").select(
             "shard",
@@ -255,5 +303,6 @@ class Source:
             "date",
             "code_id",
             pl.col("row").cast(pl.UInt32),
+            *details,
             file=pl.lit(file, pl.UInt32),
         )

@@ -3,12 +3,13 @@
 import csv
 import gzip
 import io
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Protocol, cast, runtime_checkable
 
 import polars as pl
 
@@ -18,7 +19,15 @@ from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.schema import MAX_COLUMNS
 from ehr_rationale.settings.reading import Reading
 
-Input = str | Path | pl.DataFrame | pl.LazyFrame
+
+@runtime_checkable
+class ArrowFrame(Protocol):
+    """A pandas frame, an Arrow table, or anything else that speaks Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Input = str | Path | pl.DataFrame | pl.LazyFrame | ArrowFrame
 Inputs = Input | Sequence[Input]
 
 PARQUET, EXCEL, SAS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls"), (".sas7bdat", ".xpt")
@@ -43,10 +52,33 @@ class Table:
         return [name for name in self.frame.collect_schema() if name != ROW]
 
 
+def _from_pandas(frame: Any) -> pl.DataFrame:
+    """A named index is a column, and a column of mixed Python objects is text."""
+    named = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    texts = {name: "string" for name, kind in frame.dtypes.items() if kind == "object"}
+    return pl.from_pandas(frame.astype(texts).rename(columns=str))
+
+
+def _native(source: Input) -> str | Path | pl.DataFrame | pl.LazyFrame:
+    if isinstance(source, str | Path | pl.DataFrame | pl.LazyFrame):
+        return source
+    if isinstance(source, os.PathLike):
+        return Path(source)
+    if not isinstance(source, ArrowFrame):
+        raise InputError(f"Cannot read a {type(source).__name__}. Give a path, or a Polars, pandas or Arrow frame.")
+    try:
+        return _from_pandas(source) if hasattr(source, "reset_index") else pl.DataFrame(source)
+    except (ValueError, TypeError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"Cannot read the table: {str(error).splitlines()[0]}") from error
+
+
 def listed(inputs: Inputs | None) -> list[Input]:
+    """Paths and Polars frames, from one input or several of any kind."""
     if inputs is None:
         return []
-    return [inputs] if isinstance(inputs, str | Path | pl.DataFrame | pl.LazyFrame) else list(inputs)
+    is_several = isinstance(inputs, Iterable) and not isinstance(inputs, str | ArrowFrame | dict)
+    return [_native(source) for source in cast(Iterable[Input], inputs if is_several else [inputs])]
 
 
 def suffix_of(path: Path) -> str:
@@ -76,6 +108,7 @@ def naming(file: str) -> Iterator[None]:
 
 
 def open_table(source: Input, reading: Reading, scratch: Scratch) -> Table:
+    source = _native(source)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _checked(Table("the table", source.lazy().with_row_index(ROW, 1)))
     path = Path(source)

@@ -18,6 +18,14 @@ _SPLITS = {
 }
 _SEXES = {**dict.fromkeys(["m", "man", "8507"], "male"), **dict.fromkeys(["f", "woman", "8532"], "female")}
 _UNKNOWN_SEXES = ["u", "unknown"]
+_EVENTS = {**_LABELS, "2": 2, "censored": 0, "event": 1}
+SETTING = pl.Enum(["inpatient", "outpatient", "emergency"])
+_SETTINGS = {
+    **dict.fromkeys(["inpatient", "ip", "i", "imp", "inp", "acuteinpatient", "inpatienthospital"], "inpatient"),
+    **dict.fromkeys(["outpatient", "op", "o", "amb", "ambulatory", "office", "outpatienthospital"], "outpatient"),
+    **dict.fromkeys(["emergency", "er", "ed", "e", "emer", "emergencyroom", "emergencydepartment"], "emergency"),
+}
+_POSITIONS = {"principal": "1", "primary": "1", "secondary": "2"}
 MAX_AGE = 125
 
 
@@ -110,3 +118,37 @@ def sexes(values: pl.Series, where: str, medicare: bool) -> pl.Series:
     if medicare:
         text = text.replace({"1": "male", "2": "female", "0": "unknown"})
     return text.set(text.is_in(_UNKNOWN_SEXES).fill_null(False), None)
+
+
+def events(values: pl.Series, where: str) -> pl.Series:
+    text = whole(values, where).str.to_lowercase()
+    if not text.drop_nulls().is_in(list(_EVENTS)).all():
+        raise InputError(
+            f"{where} has the values {_listing(text)}. An event is 1 for the outcome, 0 for the last day seen, "
+            "or 2 for a competing death."
+        )
+    return text.replace_strict(_EVENTS, default=None, return_dtype=pl.Int8)
+
+
+def followup_days(values: pl.Series, where: str) -> pl.Series:
+    days = numbers(values, where)
+    if len(impossible := days.filter(~days.is_between(0, MAX_AGE * 366))):
+        raise InputError(f"{where} has {_listing(impossible)}, which cannot be days of follow-up. Correct them.")
+    return days.ceil().cast(pl.Int32)
+
+
+def settings(values: pl.Series, where: str) -> pl.Series:
+    text = tidy(values, where)
+    known = text.str.to_lowercase().str.replace_all(r"[\W_]", "")
+    known = known.replace_strict(_SETTINGS, default=None, return_dtype=SETTING)
+    if len(others := text.filter(known.is_null()).drop_nulls()):
+        log.warning("%s has %s, which count as none of inpatient, outpatient and emergency.", where, _listing(others))
+    return known
+
+
+def positions(values: pl.Series, where: str) -> pl.Series:
+    text = whole(values, where).str.to_lowercase().replace(_POSITIONS)
+    places = text.cast(pl.UInt16, strict=False)
+    if len(others := text.filter(places.fill_null(0) == 0).drop_nulls()):
+        log.warning("%s has %s, which count as no position: the principal diagnosis is 1.", where, _listing(others))
+    return places.set((places == 0).fill_null(False), None)

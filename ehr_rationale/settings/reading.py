@@ -1,6 +1,6 @@
 """How files are read."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,16 @@ class Reading(Frozen):
     sheet: str | None = None
     groups: Names = ()
     procedures: bool = False
+    covariates: Names = ()
+    site_column: str | None = None
+    incumbent_column: str | None = None
+    vocabulary: Names = ()
+    utilisation: bool = False
+    cohort_definition_id: int | None = None
+    outcome_cohort_id: int | None = None
+    source_codes: bool = False
+    task: str | None = None
+    decimal_mark: Literal[".", ","] | None = None
 
     @model_validator(mode="after")
     def _status_is_whole(self) -> Self:
