@@ -69,7 +69,8 @@ def predictions(
 def _described(codes: pl.DataFrame, model: Model) -> pl.DataFrame:
     """A model's own descriptions come first, so that its pages do not change with the ICD tables."""
     known = codes.join(model.codes.vocabulary.table, on=["code_system", "code"], how="left")
-    titles = [describe(system, code) if title is None else title for _, system, code, title in known.iter_rows()]
+    rows = known.select("code_system", "code", "description").iter_rows()
+    titles = [describe(system, code) if title is None else title for system, code, title in rows]
     return known.with_columns(description=pl.Series(titles, dtype=pl.String))
 
 
