@@ -1,156 +1,194 @@
-"""Which system each code belongs to, and its canonical spelling. Runs on distinct spellings.
+"""From the cells of a file's code columns to systems and canonical codes. Runs on distinct spellings."""
 
-A diagnosis is placed by its version column or --code-system; then by the file's unambiguous codes, when
-nearly all are of one system; then by what the code can be; then by its date.
-"""
-
-import datetime as dt
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
 from typing import NamedTuple
-
-import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.columns import DRUG, PROCEDURE
+from ehr_rationale.reading import code_cells
+from ehr_rationale.reading.code_cells import looks_like_code
+from ehr_rationale.reading.code_placing import ICD10_START, Placer, Spelling
 from ehr_rationale.vocab import systems
-from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, NDC, OTHER
-from ehr_rationale.vocab.titles import category, is_listed
+from ehr_rationale.vocab.candidates import candidates, diagnosis_code
+from ehr_rationale.vocab.code_lists import matching
+from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, OTHER, Code
+from ehr_rationale.vocab.titles import is_listed
 
-ICD10_START = dt.date(2015, 10, 1)
-NEARLY_ALL = 0.98
+__all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code", "matching"]
+
+DIAGNOSIS, PROCEDURE, DRUG = "diagnosis", "procedure", "drug"
 UNKNOWN_SHARE = 0.05  # clean files have about 1%
 _AS_PROCEDURE = {ICD9CM: ICD9PROC, ICD10CM: ICD10PCS}
+_HCPCS_STARTS = tuple("0123456789ABCDEGHJKLMPQRSTUV")
 
 
-class Spelling(NamedTuple):
-    kind: str
-    text: str
-    stated: str | None  # the system that the file gives for it
-    is_late: bool | None  # dated on or after ICD10_START
-    rows: int
+class _Entry(NamedTuple):
+    """One code of one cell. Its spelling's `stated` is a system's one name, or None."""
+
+    cell: int
+    spelling: Spelling
+
+    def but(self, text: str | None = None, stated: str | None = None) -> "_Entry":
+        spelling = self.spelling
+        return _Entry(self.cell, spelling._replace(text=text or spelling.text, stated=stated or spelling.stated))
 
 
-class _Options(NamedTuple):
-    listed: list[str]  # systems that have this very code
-    possible: list[str]  # systems that have its shape and its category
+def _stated(spelling: Spelling, given: str | None) -> str | None:
+    if spelling.stated:
+        return systems.system_name(spelling.stated)
+    is_for_diagnoses = spelling.kind in (PROCEDURE, DRUG) or (spelling.kind != DIAGNOSIS and given in DIAGNOSES)
+    return None if is_for_diagnoses else given
 
 
-def _options(text: str) -> _Options:
-    codes = {system: systems.canonical(system, text) for system in DIAGNOSES}
-    shaped = [system for system, code in codes.items() if systems.fits(system, text if text[0] > "9" else code)]
-    possible = [system for system in shaped if is_listed(system, category(system, codes[system]))]
-    return _Options([system for system in possible if is_listed(system, codes[system])], possible)
+def _one_era(texts: list[str], wanted: str | None) -> list[str]:
+    """eICU gives each diagnosis in both systems in one cell. Where one system is named, its codes are the ones."""
+    eras = [candidates(text).listed for text in texts]
+    if wanted not in DIAGNOSES or not any(wanted in listed for listed in eras):
+        return texts
+    return [text for text, listed in zip(texts, eras, strict=True) if wanted in listed or not listed]
 
 
-def _by_kind(spelling: Spelling, stated: str | None) -> str | None:
-    if spelling.kind == DRUG:
-        return stated or (NDC if re.fullmatch(r"[\d-]{9,13}", spelling.text) else "DRUG")
-    if spelling.kind != PROCEDURE:
-        return stated
-    shaped = (system for system in (HCPCS, ICD10PCS, ICD9PROC) if systems.fits(system, spelling.text))
-    return _AS_PROCEDURE.get(stated or "", stated) or next(shaped, "PROCEDURE")
+def _entries(spellings: list[Spelling], where: str, given: str | None) -> list[_Entry]:
+    entries, doubled = [], 0
+    for cell, spelling in enumerate(spellings):
+        stated = _stated(spelling, given)
+        texts = [text for text in code_cells.codes_in(spelling.text, stated) if not code_cells.is_punctuation(text)]
+        if len(texts) > 1 and spelling.kind == DIAGNOSIS:
+            kept = _one_era(texts, given if given in DIAGNOSES else stated)
+            doubled += spelling.rows * (len(kept) < len(texts))
+            texts = kept
+        entries += [_Entry(cell, spelling._replace(text=text, stated=stated)) for text in texts]
+    if doubled:
+        log.warning(
+            "%s has %s cells with both ICD-9 and ICD-10 codes. Those of the system named are read; "
+            "--code-system chooses it.", where, f"{doubled:,}",
+        )  # fmt: skip
+    return entries
 
 
-class _Placer:
-    """Places the diagnoses whose system is not stated."""
-
-    def __init__(self, spellings: list[Spelling], where: str, expected: str | None) -> None:
-        self._where, self._expected = where, expected
-        self._options = {text: _options(text) for text in {spelling.text for spelling in spellings}}
-        telling = [spelling for spelling in spellings if len(self._options[spelling.text].listed) == 1]
-        votes: Counter[str] = Counter()
-        for spelling in telling:
-            votes[self._options[spelling.text].listed[0]] += spelling.rows
-        self._usual = next((system for system, rows in votes.items() if rows >= NEARLY_ALL * votes.total()), None)
-        self._eras = {spelling.is_late for spelling in telling}
-
-    def __call__(self, spelling: Spelling) -> str:
-        listed, possible = self._options[spelling.text]
-        # Codes from 2019 say nothing about those from 2014.
-        usual = self._usual if spelling.is_late in self._eras or spelling.is_late is None else None
-        if usual and usual in possible:
-            return usual
-        candidates = listed or ([] if usual else possible)
-        if len(candidates) < 2:
-            return candidates[0] if candidates else OTHER
-        if self._expected:
-            return self._expected
-        if spelling.is_late is None:
-            raise InputError(
-                f"{self._where} has the code {spelling.text}, which is one thing in ICD-9-CM and another in "
-                "ICD-10-CM, and nothing in the file says which. Give --code-system, or add a code_system column."
-            )
-        return ICD10CM if spelling.is_late else ICD9CM
+def _repaired(entries: list[_Entry], where: str) -> list[_Entry]:
+    """Undoes what storing codes as numbers did to them, where the other codes of the column show it."""
+    columns: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    for _, spelling in entries:
+        columns[spelling.kind, spelling.stated].add(spelling.text)
+    repairs = {}
+    for (kind, stated), texts in columns.items():
+        repair = {}
+        may_be_icd9 = kind == DIAGNOSIS and stated in (None, ICD9CM)
+        if code_cells.were_floats(texts):
+            repair = {text: systems.without_fraction(text) for text in texts}
+            if may_be_icd9 and 2 * sum(ICD9CM in candidates(text).listed for text in repair.values()) > len(texts):
+                log.warning(
+                    "%s has codes that were once numbers, such as %s. Any leading zeros are lost, and 0389 is then "
+                    "read as 389, another valid code. Export the column again as text.", where, max(texts),
+                )  # fmt: skip
+        elif may_be_icd9:
+            repair = code_cells.with_zeros_restored(texts)
+        # No system has four digits or more before a dot.
+        repairs[kind, stated] = {text: re.sub(r"^(\d{4,})\.0+$", r"\1", text) for text in texts} | repair
+    return [
+        entry.but(text=repairs[entry.spelling.kind, entry.spelling.stated][entry.spelling.text]) for entry in entries
+    ]
 
 
-def identify(spellings: list[Spelling], where: str, given: str | None, expected: str | None) -> list[tuple[str, str]]:
-    """The system and canonical code of each spelling. `expected` is the one ICD system a trained model knows."""
-    stated = []
-    for spelling in spellings:
-        name = spelling.stated or (given if spelling.kind not in (PROCEDURE, DRUG) else None)
-        stated.append(_by_kind(spelling, systems.system_name(name) if name else None))
-    place = _Placer([s for s, system in zip(spellings, stated, strict=True) if system is None], where, expected)
-    placed = [system or place(spelling) for spelling, system in zip(spellings, stated, strict=True)]
-    codes = [(system, systems.canonical(system, s.text)) for s, system in zip(spellings, placed, strict=True)]
-    _warn_of_unknown(spellings, codes, where)
-    return codes
+def _procedure_system(text: str, stated: str | None) -> str:
+    if stated:
+        return _AS_PROCEDURE.get(stated, stated)
+    if systems.fits(HCPCS, text) and text.upper().startswith(_HCPCS_STARTS):
+        return HCPCS
+    # OMOP files screening and aftercare diagnoses, such as Z12.31, under procedures.
+    shaped = [system for system in (ICD10PCS, ICD9PROC) if systems.fits(system, text)]
+    diagnoses = candidates(text).listed
+    return next(iter([*shaped, *diagnoses]), HCPCS if systems.fits(HCPCS, text) else systems.SOME_PROCEDURE)
 
 
-def _warn_of_unknown(spellings: list[Spelling], codes: list[tuple[str, str]], where: str) -> None:
+def _by_column(spelling: Spelling) -> str | None:
+    """The system, as far as the column's kind and stated system settle it."""
+    kind, text, stated, *_ = spelling
+    if kind == PROCEDURE:
+        return _procedure_system(text, stated)
+    if kind == DRUG:
+        return stated or (NDC if re.fullmatch(r"[\d-]{9,14}", text) else systems.SOME_DRUG)
+    if kind != DIAGNOSIS:
+        return stated or (LOINC if systems.fits(LOINC, text) else systems.LAB)
+    if stated in DIAGNOSES and not systems.fits(stated, systems.canonical(stated, text)):
+        # I10 is no ICD-9 code, whatever the column is called.
+        return next(iter(candidates(text).listed), stated)
+    return stated
+
+
+def _without_fillers(entries: list[_Entry], where: str) -> list[_Entry]:
+    """In a system of the user's own, 0 may be a code."""
+    kept, fillers = [], []
+    for entry in entries:
+        stated = entry.spelling.stated
+        is_public = stated is None or systems.is_known_system(stated)
+        (fillers if code_cells.is_filler(entry.spelling.text) and is_public else kept).append(entry)
+    if fillers:
+        log.warning(
+            "%s has %s entries, such as '%s', that stand for no code. They are left out.",
+            where, f"{sum(entry.spelling.rows for entry in fillers):,}", fillers[0].spelling.text,
+        )  # fmt: skip
+    return kept
+
+
+def _code(system: str, text: str) -> Code:
+    return system, diagnosis_code(system, text) if system in DIAGNOSES else systems.canonical(system, text)
+
+
+def identify_cells(spellings: list[Spelling], where: str, given: str | None, expected: str | None) -> list[list[Code]]:
+    """The codes of each spelling: none for a filler, and several for a list.
+
+    `given` is --code-system, and `expected` the one ICD system that a trained model knows.
+    """
+    entries = _entries(spellings, where, systems.system_name(given) if given else None)
+    entries = _repaired(_without_fillers(entries, where), where)
+    parts = [entry.spelling for entry in entries]
+    settled = [_by_column(part) for part in parts]
+    place = Placer([part for part, system in zip(parts, settled, strict=True) if system is None], where, expected)
+    codes = [_code(system or place(part), part.text) for part, system in zip(parts, settled, strict=True)]
+    completed = code_cells.completed_ndcs({code for system, code in codes if system == NDC})
+    codes = [(system, completed.get(code, code) if system == NDC else code) for system, code in codes]
+    _warn_of_unknown(parts, codes, where)
+    cells: list[list[Code]] = [[] for _ in spellings]
+    for entry, code in zip(entries, codes, strict=True):
+        if code not in cells[entry.cell]:
+            cells[entry.cell].append(code)
+    return cells
+
+
+def identify(spellings: list[Spelling], where: str, given: str | None, expected: str | None) -> list[Code]:
+    cells = identify_cells(spellings, where, given, expected)
+    if any(len(codes) > 1 for codes in cells):
+        raise InputError(f"{where} has several codes in one cell. Give each its own row or column.")
+    return [codes[0] if len(codes) == 1 else (OTHER, s.text) for s, codes in zip(spellings, cells, strict=True)]
+
+
+def _warn_of_unknown(spellings: list[Spelling], codes: list[Code], where: str) -> None:
     pairs = zip(spellings, codes, strict=True)
-    diagnoses = [(s, system, code) for s, (system, code) in pairs if system in (*DIAGNOSES, OTHER)]
-    unknown = [(s, system) for s, system, code in diagnoses if not is_listed(system, code)]
-    has_icd9 = any(system == ICD9CM for _, system, _ in diagnoses)
+    diagnoses = [(spelling, system, code) for spelling, (system, code) in pairs if system in (*DIAGNOSES, OTHER)]
+    unknown = [(spelling, system) for spelling, system, code in diagnoses if not is_listed(system, code)]
+    if any(system == ICD9CM for _, system, _ in diagnoses):
+        _warn_of_lost_zeros([spelling for spelling, system in unknown if system != ICD10CM], where)
+    share = sum(spelling.rows for spelling, _ in unknown) / max(1, sum(spelling.rows for spelling, *_ in diagnoses))
+    if share > UNKNOWN_SHARE:
+        commonest = max((spelling for spelling, _ in unknown), key=lambda spelling: spelling.rows)
+        log.warning(
+            "%s: %.0f%% of the codes, such as %s, are not read as known ICD codes. They are kept; if they belong to "
+            "another system, name it with --code-system.", where, 100 * share, commonest.text,
+        )  # fmt: skip
+
+
+def _warn_of_lost_zeros(unknown: list[Spelling], where: str) -> None:
     shortened = [
         spelling
-        for spelling, system in unknown
-        if has_icd9 and system != ICD10CM and spelling.text.isdigit()
-        and any(is_listed(ICD9CM, systems.canonical(ICD9CM, zeros + spelling.text)) for zeros in ("0", "00"))
-    ]  # fmt: skip
+        for spelling in unknown
+        if spelling.text.isdigit() and any(candidates(zeros + spelling.text).listed for zeros in ("0", "00"))
+    ]
     if shortened:
         log.warning(
             "%s: %s codes (%s entries, such as %s) are not ICD-9-CM but would be with a leading zero. If the zeros "
             "were lost, other codes have turned into different valid ones; export the column again as text.",
             where, len({s.text for s in shortened}), sum(s.rows for s in shortened), shortened[0].text,
         )  # fmt: skip
-    share = sum(s.rows for s, _ in unknown) / max(1, sum(s.rows for s, _, _ in diagnoses))
-    if share > UNKNOWN_SHARE:
-        log.warning(
-            "%s: %.0f%% of the codes, such as %s, are not in the ICD tables. They are kept; if they belong to "
-            "another system, name it with --code-system.",
-            where, 100 * share, max(unknown, key=lambda pair: pair[0].rows)[0].text,
-        )  # fmt: skip
-    crowded = [s.text for s, _ in unknown if _holds_several(s.text)]
-    if crowded:
-        raise InputError(f"{where} has several codes in one cell ('{crowded[0]}'). Give each its own row or column.")
-
-
-def _holds_several(text: str) -> bool:
-    parts = re.split(r"\s*[;,|]\s*|\s+", text)
-    return len(parts) > 1 and all(len(part) > 2 and _options(part).listed for part in parts)
-
-
-def matching(codes: pl.DataFrame, patterns: Sequence[str]) -> pl.Series:
-    """Which codes start with one of the patterns, dots and case aside. `ICD9CM:250` holds for one system only."""
-    matches = [pl.repeat(False, pl.len())]
-    for pattern in patterns:
-        name, _, text = pattern.rstrip("*%").rpartition(":")
-        text = re.sub(r"(?<=[\d.])x+$", "", text.strip())
-        match = (
-            pl.col("code").str.replace_all(".", "", literal=True).str.to_uppercase().str.starts_with(systems.bare(text))
-        )
-        # A diagnosis pattern must not catch a procedure or drug that happens to start the same way.
-        icd = (
-            [system for system in _options(text).possible if "." not in text or systems.fits(system, text)]
-            if text
-            else []
-        )
-        if name:
-            match &= pl.col("code_system") == systems.system_name(name)
-        elif icd:
-            match &= pl.col("code_system").is_in(icd) | (pl.col("code").str.to_uppercase() == text.upper())
-        matches.append(match)
-    return codes.select(pl.any_horizontal(matches)).to_series()

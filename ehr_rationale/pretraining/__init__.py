@@ -1,0 +1,1 @@
+"""Code vectors learned once from unlabelled histories, for any later study."""
