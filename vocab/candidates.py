@@ -8,7 +8,7 @@ from ehr_rationale.vocab.systems import DIAGNOSES, ICD9CM, bare, canonical, fits
 from ehr_rationale.vocab.titles import category, is_listed
 
 # Fixed-width files pad with X, WHO's dagger and asterisk are typed as D and A, and a float adds a zero.
-_PADDING = re.compile(r"\.?X+$|(?<=^[A-Z]\d\d\.\d)[AD]$|(?<=^[A-Z]\d\d)\.X[AD]$|(?<=^\d{3})\.0+$")
+_PADDING = re.compile(r"\.?X+$|(?<=\d[\d.]\d)[AD]$|\.?X[AD]$|(?<=^\d{3})\.0+$")
 _LOST_ZEROS = re.compile(r"\d{1,2}\.\d{1,2}")
 
 
@@ -22,7 +22,8 @@ def diagnosis_code(system: str, spelling: str) -> str:
     code = canonical(system, spelling)
     if is_listed(system, code):
         return code
-    unpadded = canonical(system, _PADDING.sub("", code))
+    is_short = len(bare(code)) <= 5  # in a longer code, A and D tell the first encounter from a later one
+    unpadded = canonical(system, _PADDING.sub("", spelling.strip().upper())) if is_short else code
     return unpadded if is_listed(system, unpadded) else code
 
 

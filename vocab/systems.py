@@ -57,6 +57,7 @@ _ICD_WORDS = r"MIMIC|DIAGNOS[IE]S|DIAG|DX|CODES?|CM|WHO|PROCEDURES?|PROC|PCS|/"
 _ICD = re.compile(rf"(?:{_ICD_WORDS})*ICD/*0?(9|10)(?:{_ICD_WORDS})*")
 
 
+@cache
 def _known_system(spelling: str) -> str | None:
     name = re.sub(r"^URN:OID:|\|.*|\.0+$|[\s_\-]", "", spelling.strip().upper())
     names = [name]
@@ -76,7 +77,6 @@ def is_known_system(spelling: str) -> bool:
     return _known_system(spelling) is not None
 
 
-@cache
 def system_name(spelling: str) -> str:
     """`icd-10-cm`, `10` and `http://hl7.org/fhir/sid/icd-10-cm` are one system. An unknown name is only upper-cased."""
     return _known_system(spelling) or spelling.strip().upper()

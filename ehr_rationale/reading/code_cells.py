@@ -12,7 +12,7 @@ _PUNCTUATION = re.compile(r"[\W_]*")
 _FILLER = re.compile(
     r"[0.\- ]+|9{5}|9{9,}|999\.99|9{5}-9{4}-99|-\d{1,2}(\.0+)?|X{3,}|Z{3,}|"
     r"UNK|UNKN|UNKNOWN|MISSING|BLANK|INVALID|NO ?DX|NO ?CODE|NOT (AVAILABLE|APPLICABLE|RECORDED|CODED)|"
-    r"N\.?/?A\.?|NULL|NONE|NAN|NIL",
+    r"N\.A\.?|N/A|NULL|NONE|NAN|NIL",
     re.IGNORECASE,
 )
 _SEPARATORS = re.compile(r"""[\s;,|/+&^~\[\]{}()"']+""")
@@ -29,7 +29,7 @@ def is_punctuation(text: str) -> bool:
 
 def is_filler(text: str) -> bool:
     """Such as `00000`, which is no code in any public system, though it may be one in the user's own."""
-    return bool(_FILLER.fullmatch(text))
+    return bool(_FILLER.fullmatch(text.strip("()<>[]")))
 
 
 def looks_like_code(text: str) -> bool:
@@ -41,7 +41,8 @@ def looks_like_code(text: str) -> bool:
 def _is_code(part: str, system: str | None) -> bool:
     if system is not None and system not in HIERARCHICAL:
         return systems.fits(system, part)
-    return bool(candidates(part).possible) or (len(part) > 2 and any(systems.fits(s, part) for s in _SHAPED))
+    is_shaped = len(part) > 2 and not part.isalpha() and any(systems.fits(shaped, part) for shaped in _SHAPED)
+    return is_shaped or bool(candidates(part).possible)
 
 
 def codes_in(cell: str, system: str | None) -> list[str]:
@@ -54,13 +55,10 @@ def codes_in(cell: str, system: str | None) -> list[str]:
         if (titled := _TITLED.fullmatch(cell)) and candidates(titled[1]).listed:
             return [titled[1]]
     parts = [part for part in _SEPARATORS.split(cell) if not is_punctuation(part)]
-    counted = parts if len(parts) == len(cell.split()) and not re.search("[;,|]", cell) else _unfilled(parts)
-    is_list = 2 * sum(_is_code(part, system) for part in counted) > len(counted)
-    return parts if is_list or not counted else [cell]
-
-
-def _unfilled(parts: list[str]) -> list[str]:
-    return [part for part in parts if not is_filler(part)]
+    if re.search("[;,|]", cell):
+        parts = [part for part in parts if not is_filler(part) and part != "NA"]
+    is_list = 2 * sum(_is_code(part, system) for part in parts) > len(parts)
+    return parts if is_list or not parts else [cell]
 
 
 def were_floats(texts: Collection[str]) -> bool:

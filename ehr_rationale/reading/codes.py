@@ -8,17 +8,16 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import code_cells
 from ehr_rationale.reading.code_cells import looks_like_code
+from ehr_rationale.reading.code_doubts import warn_of_doubts
 from ehr_rationale.reading.code_placing import ICD10_START, Placer, Spelling
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.candidates import candidates, diagnosis_code
 from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, OTHER, Code
-from ehr_rationale.vocab.titles import is_listed
 
 __all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code", "matching"]
 
 DIAGNOSIS, PROCEDURE, DRUG = "diagnosis", "procedure", "drug"
-UNKNOWN_SHARE = 0.05  # clean files have about 1%
 _AS_PROCEDURE = {ICD9CM: ICD9PROC, ICD10CM: ICD10PCS}
 _HCPCS_STARTS = tuple("0123456789ABCDEGHJKLMPQRSTUV")
 
@@ -112,7 +111,7 @@ def _by_column(spelling: Spelling) -> str | None:
         return stated or (NDC if re.fullmatch(r"[\d-]{9,14}", text) else systems.SOME_DRUG)
     if kind != DIAGNOSIS:
         return stated or (LOINC if systems.fits(LOINC, text) else systems.LAB)
-    if stated in DIAGNOSES and not systems.fits(stated, systems.canonical(stated, text)):
+    if stated in DIAGNOSES and stated not in candidates(text).possible:
         # I10 is no ICD-9 code, whatever the column is called.
         return next(iter(candidates(text).listed), stated)
     return stated
@@ -150,7 +149,7 @@ def identify_cells(spellings: list[Spelling], where: str, given: str | None, exp
     codes = [_code(system or place(part), part.text) for part, system in zip(parts, settled, strict=True)]
     completed = code_cells.completed_ndcs({code for system, code in codes if system == NDC})
     codes = [(system, completed.get(code, code) if system == NDC else code) for system, code in codes]
-    _warn_of_unknown(parts, codes, where)
+    warn_of_doubts(parts, codes, where)
     cells: list[list[Code]] = [[] for _ in spellings]
     for entry, code in zip(entries, codes, strict=True):
         if code not in cells[entry.cell]:
@@ -163,32 +162,3 @@ def identify(spellings: list[Spelling], where: str, given: str | None, expected:
     if any(len(codes) > 1 for codes in cells):
         raise InputError(f"{where} has several codes in one cell. Give each its own row or column.")
     return [codes[0] if len(codes) == 1 else (OTHER, s.text) for s, codes in zip(spellings, cells, strict=True)]
-
-
-def _warn_of_unknown(spellings: list[Spelling], codes: list[Code], where: str) -> None:
-    pairs = zip(spellings, codes, strict=True)
-    diagnoses = [(spelling, system, code) for spelling, (system, code) in pairs if system in (*DIAGNOSES, OTHER)]
-    unknown = [(spelling, system) for spelling, system, code in diagnoses if not is_listed(system, code)]
-    if any(system == ICD9CM for _, system, _ in diagnoses):
-        _warn_of_lost_zeros([spelling for spelling, system in unknown if system != ICD10CM], where)
-    share = sum(spelling.rows for spelling, _ in unknown) / max(1, sum(spelling.rows for spelling, *_ in diagnoses))
-    if share > UNKNOWN_SHARE:
-        commonest = max((spelling for spelling, _ in unknown), key=lambda spelling: spelling.rows)
-        log.warning(
-            "%s: %.0f%% of the codes, such as %s, are not read as known ICD codes. They are kept; if they belong to "
-            "another system, name it with --code-system.", where, 100 * share, commonest.text,
-        )  # fmt: skip
-
-
-def _warn_of_lost_zeros(unknown: list[Spelling], where: str) -> None:
-    shortened = [
-        spelling
-        for spelling in unknown
-        if spelling.text.isdigit() and any(candidates(zeros + spelling.text).listed for zeros in ("0", "00"))
-    ]
-    if shortened:
-        log.warning(
-            "%s: %s codes (%s entries, such as %s) are not ICD-9-CM but would be with a leading zero. If the zeros "
-            "were lost, other codes have turned into different valid ones; export the column again as text.",
-            where, len({s.text for s in shortened}), sum(s.rows for s in shortened), shortened[0].text,
-        )  # fmt: skip
