@@ -20,7 +20,6 @@ _NAMES = {
     "parent_system": ["parentsystem", "parentcodesystem"],
 }
 _UNNAMED_SYSTEMS = (systems.OTHER, systems.SOME_DRUG, systems.SOME_PROCEDURE, systems.LAB)
-_PARENT = ["parent_system", "parent"]
 
 
 def _simplified(name: str) -> str:
@@ -101,11 +100,10 @@ def _with_parents_placed(terms: pl.DataFrame) -> pl.DataFrame:
 
 def _for_unnamed_systems(terms: pl.DataFrame) -> pl.DataFrame:
     """Claims often do not say that a code is SNOMED's. Where the vocabulary has one such code, that is the one."""
-    named = terms.filter(~pl.col("code_system").is_in([*HIERARCHICAL, systems.HCPCS, systems.NDC]))
+    named = terms.filter(~pl.col("code_system").is_in(HIERARCHICAL))
     named = named.join(_in_one_system(terms), on=KEY, how="semi")
     # As the child of its named twin, the code is found by `SNOMED:...` too, and has the twin's ancestors.
     twins = named.select("code", "description", parent_system="code_system", parent="code").unique(maintain_order=True)
-    twins = twins.filter(~pl.col("parent_system").is_in(_UNNAMED_SYSTEMS))
     return pl.DataFrame({"code_system": _UNNAMED_SYSTEMS}).join(twins, how="cross").select(TERMS.names())
 
 
