@@ -8,11 +8,13 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.candidates import candidates
-from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, ICD9CM, ICD9PROC, ICD10CM, IDENTIFIERS, NDC
+from ehr_rationale.vocab.eras import equivalent
+from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, ICD9CM, ICD9PROC, ICD10CM, IDENTIFIERS, KEY, NDC
 from ehr_rationale.vocab.terminology import Terminology
 
 # In these the start of a code is its class.
 _BY_PREFIX = (*HIERARCHICAL, systems.HCPCS, NDC, systems.ATC, systems.READ, "CTV3", "OPCS4", "BNF", "GPI")
+_LONGEST_ABBREVIATION = 4
 _RANGE = re.compile(r"([A-Z]{0,2}\d[\w.]*?)\.?[X*]*\s*(?:[-\u2010-\u2015]|\sTO\s)\s*([A-Z]{0,2}\d[\w.]*?)\.?[X*]*")
 _SYSTEM, _UPPER, _BARE = pl.col("code_system"), pl.col("upper"), pl.col("bare")
 
@@ -36,10 +38,10 @@ def _equals(text: str) -> pl.Expr:
 
 
 def _starts_with(text: str, is_system_named: bool) -> pl.Expr:
-    """A prefix where codes are built that way. Elsewhere it must end where a word or a number does."""
+    """A prefix where codes are built that way. Elsewhere a number or an abbreviation must be whole."""
     start = _BARE.str.starts_with(systems.bare(text))
     is_name = not re.search(r"\d", text)
-    if text.isdigit() or is_name:
+    if text.isdigit() or (is_name and len(text) <= _LONGEST_ABBREVIATION):
         # HR finds HR_MAX and DX finds DX001, but HR does not find HRV, nor 509 find 50912.
         ending = r"(\D|$)" if text.isdigit() else r"([^\p{L}\d]|\d\d|$)"
         elsewhere = _UPPER.str.contains(f"^{pl.escape_regex(text)}{ending}")
@@ -117,7 +119,7 @@ def _in_wildcards(text: str) -> str:
     text = text.strip().replace("%", "*")
     if re.fullmatch(r"[VEve]?\d{3}\.?[\dxX]{1,2}|[Vv]\d\d\.[\dx]{1,2}", text) and not text[-1].isalpha():
         text = re.sub("[xX]", "?", text)
-    text = re.sub(r"(?<=[\d.])x+$|(?<=^\w\d\d)\.?X+$|(?<=^\d{3}\.\d)X$", "", text)
+    text = re.sub(r"(?<=[\d.])x+$|(?<=^\w\d\d)\.?X+$|(?<=^\d{3}\.\d)X$", "*", text)
     return text.upper()
 
 
@@ -152,3 +154,21 @@ def matching(codes: pl.DataFrame, patterns: Sequence[str], terminology: Terminol
     nodes = terminology.given_ancestors.filter(~is_block)
     named = nodes.filter(_any_match(nodes, patterns))
     return found | terminology.beneath(named, codes) if len(named) else found
+
+
+def missed_era(codes: pl.DataFrame, patterns: Sequence[str], terminology: Terminology | None = None) -> list[str]:
+    """Where a list finds diagnoses of one ICD era at most, the other era's codes for the same conditions.
+
+    A list is never widened to them, since the mappings are too rough to define an outcome.
+    """
+    found = matching(codes, patterns, terminology)
+    eras_found = set(codes.filter(found)["code_system"])
+    earlier, later = (codes.select(KEY).filter(code_system=era).unique().sort("code") for era in DIAGNOSES)
+    read_as = pl.DataFrame([equivalent(*code) for code in earlier.iter_rows()], schema=earlier.schema, orient="row")
+    missed = []
+    if ICD9CM not in eras_found:
+        missed += earlier.filter(_any_match(read_as, patterns))["code"].to_list()
+    if ICD10CM not in eras_found:
+        meant = read_as.filter(_any_match(earlier, patterns))["code"].unique()
+        missed += later.filter(_any_match(later, meant.to_list()))["code"].to_list()
+    return missed

@@ -3,7 +3,7 @@
 import pytest
 
 from ehr_rationale import InputError
-from ehr_rationale.vocab.code_lists import matching
+from ehr_rationale.vocab.code_lists import matching, missed_era
 from ehr_rationale.vocab.terminology import Terminology
 from tests.vocab.test_terminology import chain, codes, terms
 
@@ -19,6 +19,7 @@ LISTED = {
     "SNOMED": "38341003 383410",
     "LOINC": "2160-0 21600-2",
     "ATC": "A10BA02 C09AA05",
+    "DRUG": "metformin metoprolol",
     "LAB": "HR HRV HR_MAX 50912 509",
 }
 CODES = codes(*[f"{system}:{code}" for system, listed in LISTED.items() for code in listed.split()])
@@ -66,6 +67,7 @@ CODES = codes(*[f"{system}:{code}" for system, listed in LISTED.items() for code
         ("2161-8", ""),
         ("hr", "HR HR_MAX"),
         ("LAB:HR*", "HR HRV HR_MAX"),
+        ("metfor", "metformin"),
         ("LAB:509", "509"),
     ],
 )
@@ -84,3 +86,10 @@ def test_a_concept_takes_its_descendants_however_far():
     terminology = Terminology(chain(60), mapped).pruned(cohort)
     for pattern in ("40", "OMOP:40"):
         assert cohort.filter(matching(cohort, [pattern], terminology))["code"].to_list() == ["1", "40", "K92.2"]
+
+
+def test_a_list_for_one_era_shows_what_it_misses_in_the_other():
+    cohort = codes("ICD9CM:428.0", "ICD9CM:401.9", "ICD10CM:I50.9", "ICD10CM:I10")
+    assert missed_era(cohort, ["I50"]) == ["428.0"]
+    assert missed_era(cohort, ["428"]) == ["I50.9"]
+    assert missed_era(cohort, ["I50", "428"]) == missed_era(cohort.tail(2), ["I50"]) == []
