@@ -34,7 +34,8 @@ def _icd_systems(text: str) -> list[str]:
 
 def _equals(text: str) -> pl.Expr:
     is_padded = _SYSTEM.is_in([systems.DRG, systems.CVX]) & (_UPPER.str.strip_chars_start("0") == text.lstrip("0"))
-    return (text == _UPPER) | is_padded
+    is_answer = _UPPER.str.starts_with(f"{text}=")  # a question with its coded answer
+    return (text == _UPPER) | is_padded | is_answer
 
 
 def _starts_with(text: str, is_system_named: bool) -> pl.Expr:
