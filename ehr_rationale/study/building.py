@@ -14,13 +14,16 @@ from ehr_rationale.reading.extract import Extract
 from ehr_rationale.schema import MAX_EVENTS_PER_PATIENT
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study import windows
-from ehr_rationale.study.cohort import EVENTS, Cohort
+from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS, Cohort
+from ehr_rationale.study.covariates import covariate_facts
+from ehr_rationale.study.histories import CODE_BITS, sorted_once
 from ehr_rationale.study.people import enrolment_spans, examples_of
 from ehr_rationale.study.splits import with_splits
 from ehr_rationale.vocab.systems import KEY
+from ehr_rationale.vocab.terminology import Terminology
 
 SHARD_ENTRIES = 1_500_000
-_DAY_BITS, _CODE_BITS = 18, 22
+_CODE = [*KEY, "unit"]
 
 
 def _patients(extract: Extract, examples: pl.DataFrame) -> pl.DataFrame:
@@ -65,15 +68,6 @@ def _check_dating(extract: Extract, design: Design, has_index: bool) -> bool:
     return any(dated)
 
 
-def _sorted_once(events: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by example, date and code, with repeats marked. One packed key sorts several times faster than three."""
-    day = (pl.col("date").cast(pl.Int32) - pl.lit(FIRST_DAY).cast(pl.Int32)).fill_null(0).cast(pl.UInt64)
-    example = (pl.col("example") - pl.col("example").min()).cast(pl.UInt64)
-    key = (example * (1 << _DAY_BITS) + day) * (1 << _CODE_BITS) + pl.col("code_id")
-    ordered = events.with_columns(key=key).sort("key")
-    return ordered.with_columns(is_repeat=pl.col("key").eq_missing(pl.col("key").shift()))
-
-
 @dataclass
 class _Study:
     design: Design
@@ -116,12 +110,17 @@ class _Study:
         self.ledger.counts["events"] += len(paired)
         reason = pl.coalesce("reason", windows.window_reason(self.design, self.code_ids(self.design.exclude_codes)))
         paired = paired.with_columns(reason=reason)
-        events = _sorted_once(paired.filter(pl.col("reason").is_null()).select(*EVENTS, "file", "row"))
+        columns = [name for name in (*EVENTS, *READINGS, *CLAIM_DETAILS) if name in paired.columns]
+        events = paired.filter(pl.col("reason").is_null()).select(*columns, "file", "row")
+        facts = covariate_facts(examples.filter(pl.col("reason").is_null())).join(self.codes, on=_CODE)
+        if len(facts):
+            events = pl.concat([events, facts.select(name for name in columns if name in facts)], how="diagonal")
+        events = sorted_once(events)
         repeats = events.filter("is_repeat").select("file", "row", reason=pl.lit(flow.REPEAT, flow.REASON))
         lost = pl.concat([paired.drop_nulls("reason").select(*flow.LOST), repeats])
         if len(lost):
             self.ledger.lose(lost.lazy().sort("file", "row"), self.is_large)
-        events = events.filter(~pl.col("is_repeat")).select(*EVENTS)
+        events = events.filter(~pl.col("is_repeat")).select(columns)
         sizes = events["example"].rle().struct.unnest().select(example="value", events="len")
         _refuse_long_histories(sizes.join(examples, on="example").select("patient_id", "events"))
         return events
@@ -157,19 +156,24 @@ def build_cohort(
     patients = _patients(extract, examples)
     examples = examples.join(patients, on="patient_id", maintain_order="left")
     spelled = [source.codes(expected) for source in extract.claims]
-    codes = pl.concat(frame.select(KEY) for frame in spelled).unique().sort(KEY).with_row_index("code_id")
-    if len(codes) >= 1 << _CODE_BITS:
+    spelled = [frame if "unit" in frame.columns else frame.with_columns(unit=pl.lit("")) for frame in spelled]
+    facts = covariate_facts(examples)
+    codes = pl.concat(frame.select(_CODE) for frame in (*spelled, facts))
+    codes = codes.unique().sort(_CODE).with_row_index("code_id")
+    if len(codes) >= 1 << CODE_BITS:
         raise InputError(f"The claims have {len(codes):,} distinct codes, too many to be codes. Check --code-columns.")
     _check_patterns(design, codes)
     entries = []
     for file, (source, spellings) in enumerate(zip(extract.claims, spelled, strict=True)):
         ledger.files.append(source.name)
         source.account(ledger, file)
-        entries.append(source.entries(file, patients, spellings.join(codes, on=KEY)))
+        entries.append(source.entries(file, patients, spellings.join(codes, on=_CODE)))
     for fault in (flow.NO_ID, flow.BAD_DATE):
         if ledger.counts[fault]:
             log.warning("%s rows are left out for %s%s.", f"{ledger.counts[fault]:,}", fault, ledger.first_rows(fault))
-    shards = ledger.scratch.partition(pl.concat(entries), patients["shard"][-1] + 1)
+    if facts["value"].count() or any("value" in frame.collect_schema() for frame in entries):
+        entries.append(pl.LazyFrame(schema=READINGS))
+    shards = ledger.scratch.partition(pl.concat(entries, how="diagonal"), patients["shard"][-1] + 1)
 
     spans = enrolment_spans(extract.enrolment) if has_index and (design.outcome or design.lookback) else None
     if design.outcome and spans is None:
@@ -183,7 +187,17 @@ def build_cohort(
         decided.append(rules.decide(members, rows))
         histories.append(ledger.scratch.hold(rules.histories(decided[-1], rows).lazy(), rules.is_large))
     kept = _kept(pl.concat(decided), ledger)
-    return Cohort(with_splits(_with_ages(kept), design), codes, histories, ledger.steps(), is_dated)
+    terminology = _cut_down(getattr(extract, "terminology", Terminology()), codes)
+    plan = getattr(extract, "plan", None)
+    return Cohort(with_splits(_with_ages(kept), design), codes, histories, ledger.steps(), is_dated, terminology, plan)
+
+
+def _cut_down(terminology: Terminology, codes: pl.DataFrame) -> Terminology:
+    """Only the cohort's codes and their ancestors."""
+    if terminology.table.is_empty():
+        return terminology
+    nodes = terminology.paths(codes).select(code_system="node_system", code="node")
+    return Terminology(terminology.table.join(nodes, on=KEY, how="semi", maintain_order="left"))
 
 
 def _data_end(shards: list[pl.LazyFrame], spans: pl.DataFrame | None, design: Design) -> dt.date:

@@ -1,33 +1,52 @@
 """A clean cohort: its examples and codes in memory, and its events in shards of whole patients."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ehr_rationale.files import replacing
+from ehr_rationale.files import replacing, write_json
 from ehr_rationale.schema import COHORT
+from ehr_rationale.vocab.systems import COVARIATE
 from ehr_rationale.vocab.terminology import Terminology
 
 EVENTS = pl.Schema({"example": pl.UInt32, "date": pl.Date, "code_id": pl.UInt32})
+READINGS = pl.Schema({"time": pl.Time, "value": pl.Float64})
+# These serve definitions and `prepare`. No model sees them.
+CLAIM_DETAILS = ("setting", "position", "start_date")
+# A user's own columns carry a prefix, so that none can collide with ours.
+GROUP_PREFIX, COVARIATE_PREFIX = "group:", "covariate:"
+_OPTIONAL_PEOPLE = ("followup_days", "event", "site", "incumbent")
+
+
+def shown_name(column: str) -> str:
+    """A group or covariate as the user named it."""
+    return column.removeprefix(GROUP_PREFIX if column.startswith(GROUP_PREFIX) else COVARIATE_PREFIX)
 
 
 @dataclass(frozen=True)
 class Part:
     examples: pl.DataFrame
-    events: pl.DataFrame  # sorted by example, date and code
+    events: pl.DataFrame  # sorted by example, date, code and time; covariates are undated and come first
 
 
 @dataclass(frozen=True)
 class Cohort:
     examples: pl.DataFrame  # by patient and index date: example, shard, patient_id, index_date, label, split, ...
-    codes: pl.DataFrame  # code_id (the row's number), code_system, code
-    shards: list[pl.LazyFrame]  # EVENTS
+    codes: pl.DataFrame  # code_id (the row's number), code_system, code, unit
+    shards: list[pl.LazyFrame]  # EVENTS, and READINGS and CLAIM_DETAILS where the data has them
     flow: list[dict[str, Any]]
     is_dated: bool
     terminology: Terminology = field(default_factory=Terminology)
+    plan: Any = None  # the reading plan, ready for JSON
+
+    @cached_property
+    def has_values(self) -> bool:
+        return "value" in self.shards[0].collect_schema()
 
     @property
     def has_index_dates(self) -> bool:
@@ -35,8 +54,12 @@ class Cohort:
 
     @property
     def groups(self) -> list[str]:
-        """The further columns that describe people, such as race or site."""
-        return [name for name in self.examples.columns if name not in (*COHORT, "example", "shard", "prediction_time")]
+        """The further columns that describe people, such as race or region."""
+        return [name for name in self.examples.columns if name.startswith(GROUP_PREFIX)]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [name for name in self.examples.columns if name.startswith(COVARIATE_PREFIX)]
 
     def where(self, *conditions: pl.Expr, **equal: Any) -> "Cohort":
         return replace(self, examples=self.examples.filter(*conditions, **equal))
@@ -49,38 +72,84 @@ class Cohort:
     def parts(self) -> Iterator[Part]:
         """One shard in memory at a time."""
         for examples in self.examples.partition_by("shard", maintain_order=True):
-            wanted = examples["example"]
-            events = self.shards[examples["shard"][0]].filter(pl.col("example").is_between(wanted[0], wanted[-1]))
-            if len(wanted) <= wanted[-1] - wanted[0]:
-                events = events.filter(pl.col("example").is_in(wanted.implode()))
-            yield Part(examples, events.collect())
+            yield Part(examples, self._events_of(examples).drop(CLAIM_DETAILS, strict=False).collect())
+
+    def _events_of(self, examples: pl.DataFrame) -> pl.LazyFrame:
+        wanted = examples["example"]
+        events = self.shards[examples["shard"][0]].filter(pl.col("example").is_between(wanted[0], wanted[-1]))
+        if len(wanted) <= wanted[-1] - wanted[0]:
+            events = events.filter(pl.col("example").is_in(wanted.implode()))
+        return events
 
     def tables(self) -> Iterator[pl.DataFrame]:
         """The cohort in its public form, shard by shard. Columns that nobody has are left out."""
-        absent = [name for name in self.examples.columns if self.examples[name].is_null().all()]
-        absent += [] if self.is_dated else ["date"]
-        for part in self.parts():
-            eventless = part.examples.select("example").join(
-                part.events.select("example").unique(), on="example", how="anti"
-            )
-            events = part.events
+        columns = self._public_columns()
+        covariates = self.codes.filter(code_system=COVARIATE)["code_id"].to_list() if self.covariates else []
+        codes = self.codes.select("code", "code_system", pl.col("unit").replace("", None))
+        codes = codes.select(name for name in codes.columns if name in columns)
+        for examples in self.examples.partition_by("shard", maintain_order=True):
+            events = self._events_of(examples).filter(~pl.col("code_id").is_in(covariates)).collect()
+            eventless = examples.select("example").join(events.select("example").unique(), on="example", how="anti")
             if len(eventless):
                 events = pl.concat([events, eventless], how="diagonal").sort("example", maintain_order=True)
-            people = part.examples[part.examples["example"].search_sorted(events["example"])]
-            table = people.hstack(
-                [events["date"], *self.codes.select(pl.col("code", "code_system").gather(events["code_id"]))]
-            )
-            yield table.select(*COHORT, *self.groups, pl.col("^prediction_time$")).drop(absent, strict=False)
+            people = examples[examples["example"].search_sorted(events["example"])]
+            spelled = codes.select(pl.all().gather(events["code_id"]))
+            yield people.hstack([*events.drop("example"), *spelled]).select(**columns)
+
+    def _public_columns(self) -> dict[str, str]:
+        """Each column that is written, and its name here."""
+        present = {name for name in self.examples.columns if self.examples[name].is_not_null().any()}
+        present |= {"code", "code_system", *self._filled_details()}
+        present |= {"date"} if self.is_dated else set()
+        present |= {"unit"} if (self.codes["unit"] != "").any() else set()
+        order = [*COHORT, "time", "value", "unit", *CLAIM_DETAILS, *_OPTIONAL_PEOPLE]
+        columns = {name: name for name in order if name in present}
+        for column in (*self.groups, *self.covariates, "prediction_time"):
+            if column not in present:
+                continue
+            name = shown_name(column)
+            if name not in columns:
+                columns[name] = column
+            elif not self._repeats(column, columns[name]):
+                columns[column.replace(":", "_", 1)] = column
+        return columns
+
+    def _repeats(self, column: str, other: str) -> bool:
+        if other not in self.examples.columns:
+            return False
+        return self.examples[column].cast(self.examples[other].dtype, strict=False).equals(self.examples[other])
+
+    def _filled_details(self) -> list[str]:
+        optional = [name for name in self.shards[0].collect_schema() if name not in EVENTS]
+        if not optional:
+            return []
+        covariates = self.codes.filter(code_system=COVARIATE)["code_id"].to_list()
+        recorded = [shard.filter(~pl.col("code_id").is_in(covariates)) for shard in self.shards]
+        counts = pl.concat(events.select(pl.col(optional).count()).collect() for events in recorded)
+        return [name for name in optional if counts[name].sum()]
 
     def save(self, folder: Path) -> None:
-        frames = {"examples": self.examples.lazy(), "codes": self.codes.lazy()}
-        for name, frame in (frames | {f"events-{n:04}": shard for n, shard in enumerate(self.shards)}).items():
+        frames = {"examples": self.examples.lazy(), "codes": self.codes.lazy(), "terms": self.terminology.table.lazy()}
+        for number, shard in enumerate(self.shards):
+            frames[f"events-{number:04}"] = shard.drop(CLAIM_DETAILS, strict=False)
+        for name, frame in frames.items():
             with replacing(folder / f"{name}.parquet") as draft:
                 frame.sink_parquet(draft, row_group_size=100_000)
+        write_json(folder / "plan.json", self.plan)
 
     @classmethod
     def load(cls, folder: Path, flow: list[dict[str, Any]], is_dated: bool) -> "Cohort":
         examples, codes = (pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("examples", "codes"))
         count = examples["shard"][-1] + 1
         shards = [pl.scan_parquet(folder / f"events-{n:04}.parquet", glob=False) for n in range(count)]
-        return cls(examples, codes, shards, flow, is_dated)
+        if "unit" not in codes.columns:
+            return cls(_format_1_examples(examples), codes.with_columns(unit=pl.lit("")), shards, flow, is_dated)
+        terminology = Terminology(pl.read_parquet(folder / "terms.parquet", glob=False))
+        plan = json.loads((folder / "plan.json").read_text(encoding="utf-8"))
+        return cls(examples, codes, shards, flow, is_dated, terminology, plan)
+
+
+def _format_1_examples(examples: pl.DataFrame) -> pl.DataFrame:
+    """Format 1 kept groups under their bare names."""
+    ours = {"example", "shard", "patient_id", "index_date", "label", "split", "age", "sex", "prediction_time"}
+    return examples.rename({name: GROUP_PREFIX + name for name in examples.columns if name not in ours})

@@ -30,7 +30,9 @@ def _statements(source: Source, design: Design) -> pl.DataFrame:
     unwanted = ["index_date"] * bool(design.index_date or design.index_codes) + ["label"] * bool(design.outcome)
     for column in set(unwanted) & set(people.columns):
         log.warning("The %s column of %s is ignored: the study design sets it.", column, source.name)
-    return people.drop(unwanted, strict=False)
+    ours = {*_NOT_FACTS, *_ALWAYS, "prediction_time", "followup_days", "event", "site", "incumbent"}
+    bare = [name for name in people.columns if name not in ours and ":" not in name]
+    return people.drop(unwanted, strict=False).rename({name: f"group:{name}" for name in bare})
 
 
 def _with_fact(examples: pl.DataFrame, statements: list[pl.DataFrame], fact: str) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings.design import Design
+from ehr_rationale.study.cohort import GROUP_PREFIX
 
 TRAIN_END, VAL_END = 0.6, 0.8
 
@@ -37,7 +38,8 @@ def _by_time(examples: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
-    site = pl.col(column).cast(pl.String).fill_null("").first().over("patient_id")
+    named = GROUP_PREFIX + column
+    site = pl.col(named if named in examples.columns else column).cast(pl.String).fill_null("").first().over("patient_id")
     sites = examples.group_by(site.alias("__site")).len()
     if len(sites) < len(SPLITS):
         raise InputError(f"--split-by {column} needs at least three sites, and there are {len(sites)}.")
