@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
 from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.blueprint import Blueprint
 
 GRADIENT_STEPS = 50
 

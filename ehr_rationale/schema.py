@@ -26,6 +26,11 @@ RATIONALE = pl.Struct(
         "description": pl.String,
         "dates": pl.List(pl.Date),
         "effect": pl.Float64,
+        "contribution": pl.Float64,
+        "unit": pl.String,
+        "values": pl.List(pl.Float64),  # a measurement's readings, in time order
+        "typical": pl.Float64,  # its median in training
+        "also_recorded_as": pl.List(pl.String),  # other codes in this history that are read as the same
     }
 )
 
@@ -38,6 +43,10 @@ PREDICTIONS = pl.Schema(
         "history_codes": pl.UInt32(),
         "unseen_codes": pl.UInt32(),
         "thin_history": pl.Boolean(),
+        "baseline": pl.Float64(),
+        "risk_low": pl.Float64(),
+        "risk_high": pl.Float64(),
+        "outside_study": pl.String(),
     }
 )
 

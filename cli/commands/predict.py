@@ -15,6 +15,7 @@ from ehr_rationale.errors import InputError
 @reading.claims
 @options.text
 @options.split
+@study.enrolment
 @study.index_date
 @click.option("--out", type=options.PATH, required=True, help="A .parquet or .csv file; .jsonl for text.")
 @click.option("--all-codes", is_flag=True, help="For auditing: skip the selector and give the predictor every code.")
@@ -23,6 +24,7 @@ def predict(
     run: Path | None,
     cohort: tuple[Path],
     patients: tuple[Path],
+    enrolment: tuple[Path],
     text: Path | None,
     split: str | None,
     out: Path,
@@ -37,13 +39,18 @@ def predict(
 
     opened = Run.open(run)
     from ehr_rationale.api.inputs import Claims
-    from ehr_rationale.api.predicting import predict_text_to, predict_to
+    from ehr_rationale.api.predicting import predict_to, warn_of_claims_options
     from ehr_rationale.cli.console import notice
     from ehr_rationale.cli.progress import progress
 
     with progress() as observer:
         if text:
+            from ehr_rationale.api.text_predicting import predict_text_to
+
+            warn_of_claims_options(patients=patients, enrolment=enrolment, all_codes=all_codes, meds=as_meds)
             count = predict_text_to(out, opened, text, split, settings, observer)
         else:
-            count = predict_to(out, opened, Claims(cohort, patients), split, all_codes, as_meds, settings, observer)
+            count = predict_to(
+                out, opened, Claims(cohort, patients, enrolment), split, all_codes, as_meds, settings, observer
+            )
     notice(f"Wrote {count:,} predictions to {out}.")

@@ -25,5 +25,8 @@ training = together(
     click.option(
         "--mark-weight", type=float, multiple=True, help="ExPred's lambda. Repeat it to choose on validation."
     ),
+    click.option("--pretrained", type=PATH, metavar="DIR", help="Code vectors from `ehr-rat pretrain`."),
+    click.option("--outcome-name", metavar="TEXT", help="What the risk is of, for every page."),
+    flag("--raising-only", "Show only reasons that raise the risk."),
     flag("--allow-leak", "Train although the leak audit objects."),
 )

@@ -52,9 +52,9 @@ def test_scores(run: Run) -> pl.DataFrame:
 
 def _on_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     from ehr_rationale.api.text_task import documents_for, require_labels, results
-    from ehr_rationale.runs.model import Model
+    from ehr_rationale.runs.models import load_model
 
-    model = Model.load(run.model_folder)
+    model = load_model(run.model_folder)
     documents = documents_for(model, text, split or (TEST if text.is_dir() else None), options)
     require_labels(documents)
     return results(model, documents).figures(model.words.labels(documents))
@@ -64,15 +64,15 @@ def _external(
     run: Run, claims: "Claims", split: str | None, thresholds: Sequence[float], options: Mapping[str, Any]
 ) -> dict[str, Any]:
     from ehr_rationale.api.predicting import of_split
-    from ehr_rationale.api.scoring import baseline_scores, predictions
-    from ehr_rationale.evaluation.regression import Regression
+    from ehr_rationale.evaluation.regression import Regression, baseline_scores
+    from ehr_rationale.model.predictions import predictions
     from ehr_rationale.reading.scratch import Scratch
-    from ehr_rationale.runs.model import Model
+    from ehr_rationale.runs.models import load_model
 
-    model = Model.load(run.model_folder)
+    model = load_model(run.model_folder)
     cohort = of_split(claims.read_for(run.card.settings, model.codes, options, Scratch(), needs_labels=True), split)
     regression = Regression(run.scan(REGRESSION).collect()) if run.is_whole else None
-    predicted = pl.concat(predictions(model, cohort)).drop("patient_id", "index_date")
+    predicted = pl.concat(predictions(model, cohort)).drop("patient_id", "index_date", "outside_study")
     scores = cohort.examples.hstack(predicted).hstack(baseline_scores(cohort, regression, model.codes).drop("example"))
     if run.is_whole:
         _warn_of_overlap(run.cohort, cohort)

@@ -12,13 +12,13 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.reports.page import PatientPage, patient_page
 from ehr_rationale.reports.passage import Passage
-from ehr_rationale.runs.run import PREDICTIONS, Run
+from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.systems import bare
 
 if TYPE_CHECKING:
+    from ehr_rationale.model.fitted import Model
     from ehr_rationale.reading.tables import Inputs
-    from ehr_rationale.runs.model import Model
 
 NEAR_CANDIDATES = 200
 
@@ -47,9 +47,7 @@ def explain(
     if cohort is None:
         patient = _patient(opened.cohort, name, day)
         row = opened.cohort.examples["example"].search_sorted(patient.examples["example"][0])
-        page = patient_page(
-            opened.card, patient, opened.scan(PREDICTIONS).slice(row, 1).collect(), _split(opened, name)
-        )
+        page = patient_page(opened.card, patient, opened.predictions().slice(row, 1).collect(), _split(opened, name))
         return _what_if(page, _model(opened), patient, removed) if removed else page
     model = _model(opened)
     patient = _patient(_read(model, cohort, patients, day, options), name, day)
@@ -69,9 +67,9 @@ def _split(run: Run, patient_id: str) -> str | None:
 
 
 def _model(run: Run) -> "Model":
-    from ehr_rationale.runs.model import Model
+    from ehr_rationale.runs.models import load_model
 
-    return Model.load(run.model_folder)
+    return load_model(run.model_folder)
 
 
 def _read(
@@ -86,7 +84,7 @@ def _read(
 
 
 def _predicted(model: "Model", patient: Cohort) -> pl.DataFrame:
-    from ehr_rationale.api.scoring import predictions
+    from ehr_rationale.model.predictions import predictions
 
     return pl.concat(predictions(model, patient))
 

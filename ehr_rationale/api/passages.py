@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import softmax
 
 from ehr_rationale.api.explaining import near_matches
 from ehr_rationale.api.text_task import documents_for
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import score
-from ehr_rationale.model.networks.ranking import unit_starts
 from ehr_rationale.reading.documents import Document
 from ehr_rationale.reports.passage import Passage, Phrase
-from ehr_rationale.runs.model import Model
+from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import DOCUMENTS, Run
-from ehr_rationale.tokens.examples import UNIT
+from ehr_rationale.tokens.examples import GROUP, UNIT
 
 
 def _document(run: Run, model: Model, name: str, text: Path | str | None, options: Mapping[str, Any]) -> Document:
@@ -38,7 +37,7 @@ def _document(run: Run, model: Model, name: str, text: Path | str | None, option
 def explain_document(
     run: Run, name: str, text: Path | str | None, without: list[str], options: Mapping[str, Any]
 ) -> Passage:
-    model = Model.load(run.model_folder)
+    model = load_model(run.model_folder)
     tokenizer, document = model.words, _document(run, model, name, text, options)
     unwanted = {word.lower() for word in without}
     if absent := unwanted - {word.lower() for word in document.words}:
@@ -46,11 +45,12 @@ def explain_document(
     document = replace(document, words=[word for word in document.words if word.lower() not in unwanted], spans=None)
     examples = tokenizer.examples([document])
     selection = model.method.select(examples)
-    spans = spans_of(selection.kept[unit_starts(examples)])
-    phrases = np.searchsorted([end for _, end in spans], examples.tokens()[:, UNIT], side="right")
+    spans = spans_of(selection.kept[examples.unit_starts()])
+    phrases = np.searchsorted([end for _, end in spans], examples.column(UNIT), side="right")
     # Words between phrases get numbers of their own, so that removing a phrase leaves them alone.
-    scores = score(model.method, examples, np.where(selection.kept, phrases, len(spans)), selection)
-    chances, reduced = softmax(scores.logits[0].astype(float)), softmax(scores.logits_without.astype(float), axis=1)
+    grouped = examples.with_columns(**{GROUP: np.where(selection.kept, phrases, len(spans))})
+    scores, outcome = score(model.method, grouped, selection), model.card.outcome
+    chances, reduced = outcome.chances(scores.logits)[0], outcome.chances(scores.logits_without)
     best = int(chances.argmax())
     return Passage(
         id=name,

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, softmax
+from scipy.special import expit
 
-from ehr_rationale.api.task import Lesson
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.eraser import AOPC_SHARES, Results, label_figures
 from ehr_rationale.exports import write_frames
 from ehr_rationale.metrics.baselines import tfidf_labels
+from ehr_rationale.model.card import Card
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.methods.scoring import logits_of
-from ehr_rationale.model.networks.encoder import Blueprint
-from ehr_rationale.model.networks.ranking import top_tokens, unit_starts
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.documents import Document, read_documents
-from ehr_rationale.runs.card import Card
-from ehr_rationale.runs.model import Model, versions
 from ehr_rationale.runs.run import DOCUMENTS, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings, resolve
 from ehr_rationale.study.documents import with_document_splits
 from ehr_rationale.tokens.examples import Examples, Splits
+from ehr_rationale.tokens.ranking import top_tokens
 from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
+from ehr_rationale.training.fitting import TrainingInput
 
 # Positions kept free for the start token, and for encoders that do not count from zero.
 SPARE_POSITIONS = 3
@@ -60,9 +60,9 @@ def results(model: Model, documents: list[Document], observer: Observer | None =
     settings = model.card.settings.training
     is_audited = settings.audit and settings.method != "full"
     observer.begin("Scoring documents", total=1 + is_audited * 2 * (1 + len(AOPC_SHARES)))
-    selection, starts = method.select(examples), unit_starts(examples)
+    selection, starts = method.select(examples), examples.unit_starts()
     cuts = np.cumsum([len(document.words) for document in documents])[:-1]
-    chances = softmax(method.logits(method.shown(examples, selection)).astype(float), axis=1)
+    chances = model.card.outcome.chances(method.logits(method.shown(examples, selection)))
     kept, scores = (np.split(values[starts], cuts) for values in (selection.kept, expit(selection.scores, dtype=float)))
     plain = Results(documents, model.card.classes, chances, kept, scores)
     observer.advance()
@@ -71,7 +71,7 @@ def results(model: Model, documents: list[Document], observer: Observer | None =
     masks = [selection.kept, *(top_tokens(examples, selection.scores, share) for share in AOPC_SHARES)]
 
     def rerun(reduced: Examples) -> Array:
-        return np.asarray(softmax(logits_of(method, reduced).astype(float), axis=1))
+        return model.card.outcome.chances(logits_of(method, reduced))
 
     without = np.stack([rerun(examples.keep(~mask)) for mask in observer.counting(masks)])
     return replace(
@@ -83,7 +83,7 @@ class TextTask:
     def __init__(self, source: Path, settings: Settings) -> None:
         self._source, self._settings = source, settings
 
-    def prepare(self, space: Workspace, observer: Observer) -> Lesson:
+    def read(self, space: Workspace, observer: Observer) -> TrainingInput:
         observer.begin("Reading documents")
         self._documents = with_document_splits(read_documents(self._source, self._settings), self._settings)
         require_labels(self._documents)
@@ -95,21 +95,23 @@ class TextTask:
                 f"{len(classes)} class ({', '.join(classes)}). Training needs two or more, and some to validate on."
             )
         training = self._settings.training
-        self._tokenizer = TextTokenizer(load_pieces(str(training.encoder)), classes)
+        self._tokenizer = TextTokenizer(load_pieces(str(training.network.encoder)), classes)
         self._tokenizer.labels(self._documents)
         splits = Splits(*(self._tokenizer.examples(self._parts[split]) for split in (TRAIN, VAL)))
         blueprint = Blueprint.new(training, self._tokenizer.space)
         room = (
             blueprint.config.max_position_embeddings - SPARE_POSITIONS - max(part.queries.shape[1] for part in splits)
         )
-        training = training.model_copy(update={"window": max(4, min(training.window, room))})
+        network = training.network.model_copy(update={"window": max(4, min(training.network.window, room))})
+        training = training.model_copy(update={"network": network})
         self._settings = self._settings.model_copy(update={"training": training})
-        return Lesson(splits, replace(blueprint, settings=training), is_audited=False, identity="\n".join(classes))
+        return TrainingInput(splits, replace(blueprint, settings=training))
 
-    def conclude(
-        self, method: Method, auditor: Method | None, space: Workspace, observer: Observer
-    ) -> tuple[Model, dict[str, Any]]:
-        card = Card(kind="text", settings=self._settings, classes=self._tokenizer.classes, versions=versions())
+    def identity(self) -> str:
+        return "\n".join(self._tokenizer.classes)
+
+    def evaluate(self, method: Method, space: Workspace, observer: Observer) -> tuple[Model, dict[str, Any]]:
+        card = Card(kind="text", settings=self._settings, classes=self._tokenizer.classes)
         model, test = Model(card, self._tokenizer, method), self._parts[TEST]
         rows = [
             {k: v for k, v in asdict(d).items() if k in ("id", "words", "query", "label", "split")}

@@ -107,6 +107,9 @@ def _proxies(
         likely = np.flatnonzero(is_idle & (correlation >= PROXY_CORRELATION) & (together >= min_count))
         best = [int(other) for other in likely[np.argsort(-correlation[likely])] if other != column][:PROXIES_NAMED]
         found.append(
-            [{"code": code, "description": describe(system, code)} for _, system, code in map(cohort.codes.row, best)]
+            [
+                {"code": code, "description": describe(system, code)}
+                for _, system, code, _ in map(cohort.codes.row, best)
+            ]
         )
     return found

@@ -6,28 +6,19 @@ from typing import Any
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.metrics.discrimination import Bootstrap, auc
+from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.rationales import overlap
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.methods.scoring import logits_of
-from ehr_rationale.model.networks.ranking import top_tokens
 from ehr_rationale.tokens.examples import MARK, Examples
+from ehr_rationale.tokens.ranking import top_tokens
 
 # The audit fires when the predictor beats the auditor by this much AUC, and by more than chance.
 SMUGGLING_GAP = 0.02
 SIZES = (1, 2, 3, 5, 10)
 
 
-def smuggling_audit(method: Method, auditor: Method, examples: Examples, kept: Array, own: Array) -> dict[str, Any]:
-    independent = np.diff(auditor.logits(examples.keep(kept)))[:, 0]
-    gap, interval = Bootstrap(examples.labels, {"own": own, "auditor": independent}).difference("own", "auditor")
-    fires = gap is not None and interval is not None and gap > SMUGGLING_GAP and interval[0] > 0
-    return {"auditor_auc": auc(examples.labels, independent), "gap": gap, "gap_interval": interval, "fires": fires}
-
-
-def faithfulness(
-    method: Method, auditor: Method | None, examples: Examples, risk: Callable[[Array], Array]
-) -> dict[str, Any]:
+def faithfulness(method: Method, examples: Examples, risk: Callable[[Array], Array]) -> dict[str, Any]:
     """`risk` turns logits into calibrated risks."""
     labels, selection = examples.labels, method.select(examples)
     kept, sizes = selection.kept, examples.total(selection.kept).astype(np.int64)
@@ -53,11 +44,9 @@ def faithfulness(
             for chosen in [kept & top_tokens(examples, selection.scores, size)]
         ],
     }
-    if auditor is not None:
-        figures["smuggling"] = smuggling_audit(method, auditor, examples, kept, risks)
     marked = examples.is_marked()
     if marked.any():
         rows = np.repeat(marked, examples.lengths)
-        agreement = overlap(examples.owners()[rows], kept[rows], examples.tokens()[rows, MARK] == 1, len(examples))
+        agreement = overlap(examples.owners()[rows], kept[rows], examples.column(MARK)[rows] == 1, len(examples))
         figures["marks"] = {"examples": int(marked.sum()), **agreement._asdict()}
     return figures

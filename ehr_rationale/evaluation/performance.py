@@ -9,8 +9,8 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import at_thresholds, calibration, population_weights
 from ehr_rationale.metrics.discrimination import RESAMPLES, Bootstrap
+from ehr_rationale.model.card import Card
 from ehr_rationale.reports.wording import figure
-from ehr_rationale.runs.card import Card
 
 AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")
 MAX_SUBGROUPS, SUBGROUP_RESAMPLES = 20, 200
@@ -87,7 +87,7 @@ def evaluation(
         return {"auc": None, "examples": 0}
     prevalence = card.settings.training.prevalence if reweigh else None
     scores = scores.with_columns(weight=population_weights(scores["label"].to_numpy(), prevalence))
-    thresholds = sorted(thresholds) or _default_thresholds(card.calibration.base_rate)
+    thresholds = sorted(thresholds) or _default_thresholds(card.outcome.base_rate)
     figures = _performance(scores, thresholds, RESAMPLES)
     banded, names = with_groups(scores, groups)
     subgroups = [

@@ -31,12 +31,17 @@ def _line(
     return np.array([slope, level - slope * centre])
 
 
-def platt(log_odds: Array, labels: Array, prevalence: float | None) -> tuple[float, float]:
+def platt(log_odds: Array, labels: Array, weights: Array, prevalence: float | None) -> tuple[float, float]:
     """The slope and intercept that calibrate. With `prevalence`, risks are those of the population sampled from."""
-    slope, intercept = _line(log_odds.astype(float), labels, np.ones(len(labels)), PRIOR_STRENGTH, (MIN_SLOPE, None))
+    slope, intercept = _line(log_odds.astype(float), labels, weights, PRIOR_STRENGTH, (MIN_SLOPE, None))
     if prevalence is not None:
-        intercept += logit(prevalence) - logit((labels.sum() + 0.5) / (len(labels) + 1))
+        intercept += logit(prevalence) - logit((weights @ labels + 0.5) / (weights.sum() + 1))
     return float(slope), float(intercept)
+
+
+def level_shift(log_odds: Array, labels: Array, weights: Array) -> float:
+    """What must be added to the log odds for the mean risk to be the observed rate."""
+    return float(_line(log_odds.astype(float), labels, weights, 0.1, (1, 1))[1])
 
 
 def population_weights(labels: Array, prevalence: float | None) -> Array:

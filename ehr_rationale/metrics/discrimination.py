@@ -33,10 +33,10 @@ def auc(labels: Array, scores: Array) -> float | None:
     return known(Ranking(labels, scores).areas(np.ones(len(labels)))[0]) if len(labels) else None
 
 
-def expected_auc(chances: Array, scores: Array) -> float:
+def expected_auc(chances: Array, scores: Array, weights: Array) -> float:
     """The AUC when each example is a case by its own chance. One half if only one class is possible."""
     ranking = Ranking(np.repeat([1, 0], len(chances)), np.tile(scores, 2))
-    return float(np.nan_to_num(ranking.areas(np.r_[chances, 1 - chances])[0], nan=0.5))
+    return float(np.nan_to_num(ranking.areas(np.r_[chances, 1 - chances] * np.tile(weights, 2))[0], nan=0.5))
 
 
 def _resamples(patients: Array, count: int) -> Iterator[Array]:

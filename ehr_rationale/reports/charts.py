@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.drivers import MIN_COUNT
 from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve, population_weights
-from ehr_rationale.runs.card import Card
+from ehr_rationale.model.card import Card
 
 POINTS, CALIBRATION_BINS, PATIENTS_PER_BIN = 60, 10, 50
 _LINES = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from ehr_rationale.model.card import Card
 from ehr_rationale.reports.wording import FOOTER, counted, frequency, percent
-from ehr_rationale.runs.card import Card
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.titles import describe
@@ -44,6 +44,11 @@ class HistoryCode:
 class Reason(HistoryCode):
     description: str
     effect: float  # the risk, less the risk with this code taken out of the rationale
+    contribution: float | None
+    unit: str
+    values: list[float]
+    typical: float | None
+    also_recorded_as: list[str]
 
     @property
     def change(self) -> str:
@@ -162,13 +167,15 @@ def patient_page(card: Card, patient: Cohort, predicted: pl.DataFrame, split: st
     return PatientPage(
         patient_id=person["patient_id"],
         index_date=person["index_date"],
-        age=person["age"] if card.inputs["has_age"] else None,
-        sex=person["sex"] if card.inputs["sexes"] else None,
+        age=person["age"] if card.facts.demographics.has_age else None,
+        sex=person["sex"] if card.facts.demographics.sexes else None,
         risk=prediction["risk"],
-        base_rate=card.calibration.base_rate,
-        percentile=card.calibration.percentile(prediction["risk"]),
+        base_rate=card.outcome.base_rate,
+        percentile=card.outcome.percentile(prediction["risk"]),
         rationale=[Reason(**reason) for reason in prediction["rationale"]],
-        history=[HistoryCode(**entry) for entry in history.sort("code_id").drop("code_id").iter_rows(named=True)],
+        history=[
+            HistoryCode(**entry) for entry in history.sort("code_id").drop("code_id", "unit").iter_rows(named=True)
+        ],
         warnings=_warnings(prediction, split),
         label=person["label"],
         split=split,

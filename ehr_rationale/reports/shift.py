@@ -26,7 +26,7 @@ def _shares(cohort: Cohort, name: str) -> pl.DataFrame:
 
 def shift(run: Run, cohort: Cohort, scores: pl.DataFrame) -> dict[str, Any]:
     figures: dict[str, Any] = {
-        "base_rate_trained": run.card.calibration.base_rate,
+        "base_rate_trained": run.card.outcome.base_rate,
         "base_rate_here": scores["label"].mean(),
         "codes_per_patient_here": scores["history_codes"].mean(),
         "unseen_share": int(scores["unseen_codes"].sum()) / max(1, int(scores["history_codes"].sum())),

@@ -12,10 +12,13 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import RunError
+from ehr_rationale.manifest import read_versioned, unseal
+from ehr_rationale.model.card import Card
 from ehr_rationale.observer import log
-from ehr_rationale.runs.card import MANIFEST, Card
-from ehr_rationale.runs.manifest import read_versioned, unseal
+from ehr_rationale.runs import format_1
+from ehr_rationale.runs.cards import MANIFEST, is_format_1, read_card, read_vocabulary
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.facts import CodeTokenizer
 
 FINISHED, STARTED = "run.json", "started.json"
 MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"
@@ -76,7 +79,13 @@ class Run:
 
     @cached_property
     def card(self) -> Card:
-        return Card.read(self.model_folder)
+        return read_card(self.model_folder)
+
+    @cached_property
+    def tokenizer(self) -> CodeTokenizer:
+        """For looking facts up. It lacks any pretrained vectors, which come with the weights."""
+        spec = self.card.facts
+        return CodeTokenizer(read_vocabulary(self.model_folder), spec)
 
     def file(self, name: str) -> Path:
         if not self.is_whole:
@@ -95,9 +104,13 @@ class Run:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return Cohort.load(self.file(COHORT), self.summary["flow"], self.card.inputs["timing"] != "none")
+        return Cohort.load(self.file(COHORT), self.summary["flow"], self.card.facts.timing != "none")
+
+    def predictions(self) -> pl.LazyFrame:
+        saved = self.scan(PREDICTIONS)
+        return format_1.predictions(saved) if is_format_1(self.model_folder) else saved
 
     def scores(self) -> pl.LazyFrame:
         """Each example of the run's cohort, beside its prediction."""
-        predicted = self.scan(PREDICTIONS).drop("patient_id", "index_date")
+        predicted = self.predictions().drop("patient_id", "index_date", "outside_study")
         return pl.concat([self.cohort.examples.lazy(), predicted], how="horizontal")

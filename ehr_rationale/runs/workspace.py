@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from ehr_rationale.errors import EhrRatError, InputError, RunError
 from ehr_rationale.files import write_json
-from ehr_rationale.runs.manifest import FORMAT, read_versioned, seal
+from ehr_rationale.manifest import FORMAT, read_versioned, seal
+from ehr_rationale.runs.cards import MANIFEST
 from ehr_rationale.runs.run import FINISHED, MODEL, STARTED, folders_with
 
 RUNS = Path("runs")
@@ -55,6 +56,10 @@ class Workspace:
     def has_progress(self) -> bool:
         return any(self.work.glob("*.checkpoint"))
 
+    def discard_progress(self) -> None:
+        for checkpoint in self.work.glob("*.checkpoint"):
+            checkpoint.unlink(missing_ok=True)
+
     def scratch(self) -> Path:
         """An empty folder. Whatever an earlier attempt left there is never reused."""
         shutil.rmtree(self.work / "scratch", ignore_errors=True)
@@ -77,17 +82,15 @@ class Workspace:
         self.note(fingerprint=fingerprint)
 
     def finish(self) -> None:
-        """The model has its own manifest, so that it can be copied alone."""
+        """The model has its own manifest, so that it can be copied alone. Listing that one ties it to this run."""
         for draft in list(self.path.rglob(".draft-*")):
             shutil.rmtree(draft, ignore_errors=True)
         left_out = (WORK, MODEL, LOCK, STARTED)
-        seal(
-            self.path / FINISHED,
-            (p for p in self.path.rglob("*") if p.relative_to(self.path).parts[0] not in left_out),
-            {},
-        )
+        files = [path for path in self.path.rglob("*") if path.relative_to(self.path).parts[0] not in left_out]
+        seal(self.path / FINISHED, [*files, self.path / MODEL / MANIFEST], {})
         (self.path / STARTED).unlink()
-        shutil.rmtree(self.work)
+        # Windows cannot delete token files that are still mapped.
+        shutil.rmtree(self.work, ignore_errors=True)
 
 
 def _check_free(folder: Path, resume: bool) -> None:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.settings import training
 from ehr_rationale.settings.base import Frozen, validated
 from ehr_rationale.settings.design import Design
+from ehr_rationale.settings.presets import defaults_for
 from ehr_rationale.settings.reading import Reading
+from ehr_rationale.settings.scope import RETIRED, idle_settings
 from ehr_rationale.settings.training import Training
-
-NO_CAP = 1_000_000
 
 
 class Settings(Frozen):
@@ -20,35 +22,17 @@ class Settings(Frozen):
     design: Design = Design()
     training: Training = Training()
 
-
-SECTIONS: dict[str, type[Frozen]] = {"reading": Reading, "design": Design, "training": Training}
-_SECTION_OF = {name: section for section, model in SECTIONS.items() for name in model.model_fields}
-
-_TEXT = {
-    "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "batch_size": 4,
-    "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1, "max_flips": 4,
-    "refit_unfiltered": False, "averaging": 0.1, "explainer_epochs": 1,
-}  # fmt: skip
-_PAPERS = {
-    "token_per": "event", "keep_positions": True, "screen": False, "hierarchy": False, "objective": "equation3",
-    "budget": 0.1, "epochs": 10, "max_flips": None, "dropout": 0.1, "weight_decay": 0.0, "refit_unfiltered": False,
-    "learning_rate": 5e-4, "batch_size": 256, "averaging": 0.0, "explainer_epochs": None,
-}  # fmt: skip
-_EXPRED_PAPER = {"wildcards": True, "batch_size": 16, "pretrained_learning_rate": 1e-5}
+    def flat(self) -> dict[str, Any]:
+        """Every setting, by the name that a user gives it."""
+        return self.reading.model_dump() | self.design.model_dump() | self.training.flat()
 
 
-def _defaults(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
-    method = chosen.get("method", "causal")
-    defaults: dict[str, Any] = {}
-    if method == "vib" or (method == "causal" and chosen.get("objective", "necessity") != "necessity"):
-        defaults |= {"budget": 0.1}
-    if text:
-        defaults |= _TEXT | {"keep_positions": method != "expred"}
-    if chosen.get("preset") == "paper":
-        defaults |= _PAPERS | (_EXPRED_PAPER if method == "expred" else {}) | ({"window": 512} if text else {})
-    if method == "expred" and (text or chosen.get("preset") == "paper"):
-        defaults |= {"budget": NO_CAP}
-    return defaults
+SECTIONS = {
+    "reading": tuple(Reading.model_fields),
+    "design": tuple(Design.model_fields),
+    "training": (*training.NAMES, *RETIRED),
+}
+SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -61,19 +45,37 @@ def read_config(path: Path) -> dict[str, Any]:
     return {name.replace("-", "_"): value for section in (document, *sections) for name, value in section.items()}
 
 
-def resolve(options: Mapping[str, Any], config: Path | str | None = None, *, text: bool = False) -> Settings:
-    """Options beat the config file, which beats the preset, which beats the defaults."""
+def chosen_settings(options: Mapping[str, Any], config: Path | str | None = None) -> dict[str, Any]:
+    """What the user asked for. Options beat the config file."""
     given = {name: value for name, value in options.items() if value is not None and value != ()}
-    chosen = (read_config(Path(config)) if config else {}) | given
-    if isinstance(chosen.get("mark_weight"), int | float):
-        chosen["mark_weight"] = (chosen["mark_weight"],)
+    return (read_config(Path(config)) if config else {}) | given
+
+
+def resolve(options: Mapping[str, Any], config: Path | str | None = None, *, text: bool = False) -> Settings:
+    """What the user asked for beats the preset, which beats the defaults."""
+    chosen = chosen_settings(options, config)
     sections: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
-    for name, value in (_defaults(chosen, text) | chosen).items():
-        if name not in _SECTION_OF:
-            near = difflib.get_close_matches(name, _SECTION_OF, n=1)
+    for name, value in (defaults_for(chosen, text) | chosen).items():
+        if name not in SECTION_OF:
+            near = difflib.get_close_matches(name, SECTION_OF, n=1)
             raise InputError(f"There is no setting '{name}'. " + (f"Did you mean '{near[0]}'?" if near else ""))
-        sections[_SECTION_OF[name]][name] = value
-    settings = validated(Settings, sections)
+        if name not in RETIRED:
+            sections[SECTION_OF[name]][name] = value
+    settings = validated(Settings, sections | {"training": training.grouped(sections["training"])})
     if text and settings.training.screen:
         raise InputError("The screen and the necessity objective are for codes. For text use --objective equation3.")
     return settings
+
+
+_FOR_TEXT_TOO = ("encoding", "separator", "sheet", "label_column", "split_seed")
+
+
+def warn_of_idle_settings(chosen: Mapping[str, Any], settings: Settings, *, text: bool = False) -> None:
+    """Before training: every setting either takes effect or is named here."""
+    idle = idle_settings(settings.training, text)
+    if text:
+        for_claims = {*SECTIONS["reading"], *SECTIONS["design"]} - {*_FOR_TEXT_TOO}
+        idle |= dict.fromkeys(for_claims, "it is for claims, not text")
+    for name in chosen:
+        if name in idle:
+            log.warning("The setting %s does not apply: %s.", name, idle[name])

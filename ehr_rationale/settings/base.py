@@ -27,7 +27,18 @@ Share = Annotated[float, BeforeValidator(as_share), Field(gt=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
 
 
-_SECTIONS = ("reading", "design", "training")
+_GROUPS = (
+    "reading",
+    "design",
+    "training",
+    "facts",
+    "network",
+    "optimiser",
+    "necessity",
+    "bottleneck",
+    "causal_term",
+    "expred",
+)
 
 
 class Frozen(BaseModel):
@@ -42,6 +53,6 @@ def validated(model: type[Checked], values: Mapping[str, Any]) -> Checked:
         return model.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        names = [part for part in first["loc"] if isinstance(part, str) and part not in _SECTIONS]
+        names = [part for part in first["loc"] if isinstance(part, str) and part not in _GROUPS]
         where = f"{names[0]} = {first['input']}: " if names else ""
         raise InputError(f"Bad setting: {where}{first['msg'].removeprefix('Value error, ')}.") from error

@@ -39,7 +39,9 @@ def _by_time(examples: pl.DataFrame) -> pl.DataFrame:
 
 def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
     named = GROUP_PREFIX + column
-    site = pl.col(named if named in examples.columns else column).cast(pl.String).fill_null("").first().over("patient_id")
+    site = (
+        pl.col(named if named in examples.columns else column).cast(pl.String).fill_null("").first().over("patient_id")
+    )
     sites = examples.group_by(site.alias("__site")).len()
     if len(sites) < len(SPLITS):
         raise InputError(f"--split-by {column} needs at least three sites, and there are {len(sites)}.")

@@ -1,32 +1,33 @@
-"""The token interface. Codes and words both become `Examples`, and nothing downstream tells them apart.
+"""The token interface. Facts and words both become `Examples`, and nothing downstream tells them apart.
 
-An example is a run of token rows. A unit, the thing that is selected, is one token for a code and one or
-more for a word. Rows stay in a memory-mapped Arrow file until a batch asks for them.
+An example is a run of tokens. A unit, the thing that is selected, is one token for a fact and one or more for
+a word. Every token has an `id`, a `unit`, a `position` and a `mark`; any other column is a named feature.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.tokens.store import TokenStore
 
-# The fields of a token row. RECENCY is days from its last date to the index date, SPAN from its first to its last.
-ID, UNIT, POSITION, RECENCY, SPAN, COUNT, MARK = range(7)
-FIELDS = 7
+STRUCTURE = ID, UNIT, POSITION, MARK = "id", "unit", "position", "mark"
+# Days from a fact's last date to the index date, days from its first date to its last, and times seen.
+TIMING = RECENCY, SPAN, COUNT = "recency", "span", "count"
+# A measurement's readings, as normal scores among the training patients'. Zero is typical, or no value.
+READINGS = LAST, LOWEST, HIGHEST, MEAN, TREND = "last", "lowest", "highest", "mean", "trend"
+# What the screen adds: its term in log odds, and how strongly it recommends the token.
+SCORE, STRENGTH = "score", "strength"
+# Tokens with the same number here are removed together, such as a code's occurrences or a phrase.
+GROUP = "group"
+
 UNKNOWN = -1
 CONTEXT = 4
 BLOCK_TOKENS = 500_000
-
-
-def token_rows(ids: Array, units: Array, positions: Array) -> Array:
-    """[tokens, FIELDS], undated and unmarked."""
-    rows = np.full((len(ids), FIELDS), UNKNOWN, dtype=np.float32)
-    rows[:, ID], rows[:, UNIT], rows[:, POSITION], rows[:, COUNT] = ids, units, positions, 1
-    return rows
+_ABSENT = {RECENCY: UNKNOWN, SPAN: UNKNOWN, COUNT: 1}
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
@@ -35,84 +36,70 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return np.asarray(np.repeat(starts - before, lengths) + np.arange(lengths.sum()))
 
 
-class TokenStore:
-    """Token rows in one or more chunks, indexed as if they were one array."""
-
-    def __init__(self, chunks: Sequence[Array], path: Path | None = None) -> None:
-        self._path = path
-        self._chunks = [chunk for chunk in chunks if len(chunk)]
-        self._starts = np.cumsum([0, *map(len, self._chunks)])
-
-    @classmethod
-    def on_disk(cls, chunks: Iterable[Array], path: Path) -> "TokenStore":
-        schema = pa.schema([("values", pa.float32())])
-        with pa.ipc.new_file(str(path), schema) as writer:
-            for chunk in chunks:
-                writer.write_batch(pa.record_batch([chunk.ravel()], schema=schema))
-        return cls.open(path)
-
-    @classmethod
-    def open(cls, path: Path) -> "TokenStore":
-        column = pa.ipc.open_file(pa.memory_map(str(path))).read_all()["values"]
-        return cls([chunk.to_numpy().reshape(-1, FIELDS) for chunk in column.chunks], path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process is sent the file's name, not its contents."""
-        return (TokenStore.open, (self._path,)) if self._path else (TokenStore, (self._chunks,))
-
-    def __getitem__(self, index: Array) -> Array:
-        if len(self._chunks) == 1:
-            return np.asarray(self._chunks[0][index])
-        rows = np.empty((len(index), FIELDS), dtype=np.float32)
-        owners = np.searchsorted(self._starts, index, side="right") - 1
-        for owner in np.unique(owners):
-            wanted = owners == owner
-            rows[wanted] = self._chunks[owner][index[wanted] - self._starts[owner]]
-        return rows
+def token_columns(
+    ids: Array, units: Array, positions: Array, marks: Array | None = None, **features: Array
+) -> dict[str, Array]:
+    marks = np.full(len(ids), UNKNOWN) if marks is None else marks
+    structure = {ID: ids, UNIT: units, POSITION: positions}
+    return {
+        **{name: values.astype(np.int32) for name, values in structure.items()},
+        MARK: marks.astype(np.int8),
+        **{name: values.astype(np.float32) for name, values in features.items()},
+    }
 
 
 @dataclass(frozen=True)
 class Examples:
+    """Every field but the store has one row for each example."""
+
     store: TokenStore
-    starts: Array  # [examples] first row in the store
-    lengths: Array  # [examples] tokens
-    labels: Array  # [examples] class, or UNKNOWN
-    targets: Array  # [examples] for two classes, what is trained towards: the label, unless a method softens it
-    context: Array  # [examples, CONTEXT] age and sex, which are never masked
-    queries: Array  # [examples, pieces] ids that are never masked, padded with UNKNOWN
-    weights: Array  # [examples] share in the loss
+    starts: Array  # first row in the store
+    lengths: Array  # tokens
+    labels: Array  # class, or UNKNOWN
+    weights: Array  # share in a loss; zero for a patient whose outcome was not seen
+    context: Array  # [CONTEXT] age and sex, which are never masked
+    queries: Array  # [pieces] ids that are never masked, padded with UNKNOWN
+    patients: Array  # one patient's examples share a number, and stay together in folds and resamples
+    sites: Array  # numbered from zero; never an input to a network
+    offsets: Array  # the screen's log odds with no fact
+    targets: Array  # behind a screen, what is trained towards: the label, drawn towards the screen's risk
 
     @classmethod
-    def of(
-        cls,
-        tokens: Array | TokenStore,
-        lengths: Array,
-        labels: Array,
-        *,
-        context: Array | None = None,
-        queries: Array | None = None,
-    ) -> "Examples":
+    def of(cls, tokens: Mapping[str, Array] | TokenStore, lengths: Array, labels: Array, **given: Array) -> "Examples":
         count, lengths = len(lengths), lengths.astype(np.int64)
-        return cls(
-            store=tokens if isinstance(tokens, TokenStore) else TokenStore([tokens]),
-            starts=np.cumsum(lengths) - lengths,
-            lengths=lengths,
-            labels=labels.astype(np.int64),
-            targets=labels.astype(np.float32),
-            context=np.zeros((count, CONTEXT), np.float32) if context is None else context.astype(np.float32),
-            queries=np.zeros((count, 0), np.int64) if queries is None else queries,
-            weights=np.ones(count, np.float32),
-        )
+        usual = {
+            "weights": np.ones(count, np.float32),
+            "context": np.zeros((count, CONTEXT), np.float32),
+            "queries": np.zeros((count, 0), np.int64),
+            "patients": np.arange(count),
+            "sites": np.zeros(count, np.int64),
+            "offsets": np.zeros(count, np.float32),
+            "targets": labels.astype(np.float32),
+        }
+        columns = {name: given.get(name, values).astype(values.dtype) for name, values in usual.items()}
+        store = tokens if isinstance(tokens, TokenStore) else TokenStore(tokens)
+        return cls(store, np.cumsum(lengths) - lengths, lengths, labels.astype(np.int64), **columns)
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def tokens(self) -> Array:
-        """[tokens, FIELDS]: a copy of all rows, in the examples' order."""
-        return self.store[ranges(self.starts, self.lengths)]
+    @cached_property
+    def _rows(self) -> Array:
+        return ranges(self.starts, self.lengths)
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in self.store.columns if name not in STRUCTURE]
+
+    def column(self, name: str) -> Array:
+        """[tokens]: a copy, in the examples' order."""
+        return np.asarray(self.store.columns[name][self._rows])
+
+    def columns(self) -> dict[str, Array]:
+        return {name: self.column(name) for name in self.store.columns}
 
     def owners(self) -> Array:
-        """[tokens]: the example that each row belongs to."""
+        """[tokens]: the example that each token belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def total(self, values: Array) -> Array:
@@ -120,8 +107,7 @@ class Examples:
         return np.bincount(self.owners(), weights=values, minlength=len(self))
 
     def take(self, rows: Array) -> "Examples":
-        columns = (self.starts, self.lengths, self.labels, self.targets, self.context, self.queries, self.weights)
-        return Examples(self.store, *(column[rows] for column in columns))
+        return Examples(self.store, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
 
     def sample(self, most: int, seed: int = 0) -> "Examples":
         if len(self) <= most:
@@ -133,47 +119,54 @@ class Examples:
         cuts = np.flatnonzero(np.diff(np.cumsum(self.lengths + 1) // tokens)) + 1
         return map(self.take, np.split(np.arange(len(self)), cuts))
 
-    def with_tokens(self, tokens: Array, lengths: Array | None = None) -> "Examples":
-        lengths = self.lengths if lengths is None else lengths.astype(np.int64)
-        return replace(self, store=TokenStore([tokens]), starts=np.cumsum(lengths) - lengths, lengths=lengths)
+    def with_tokens(self, tokens: Mapping[str, Array], lengths: Array) -> "Examples":
+        lengths = lengths.astype(np.int64)
+        return replace(self, store=TokenStore(tokens), starts=np.cumsum(lengths) - lengths, lengths=lengths)
 
-    def with_field(self, field: int, values: Array) -> "Examples":
-        tokens = self.tokens()
-        tokens[:, field] = values
-        return self.with_tokens(tokens)
+    def with_columns(self, **columns: Array) -> "Examples":
+        """Adds or replaces columns, and copies no other. No example may be here twice."""
+        if MARK in columns:
+            raise ValueError("Marks are read-only.")
+        rows = ranges(self.starts, self.lengths)
+        aligned = {name: np.zeros(len(self.store), values.dtype) for name, values in columns.items()}
+        for name, values in columns.items():
+            aligned[name][rows] = values
+        return replace(self, store=self.store.with_columns(aligned))
 
     def keep(self, kept: Array) -> "Examples":
         """Only the kept tokens. Each remembers its unit and position."""
-        return self.with_tokens(self.store[ranges(self.starts, self.lengths)[kept]], self.total(kept))
+        rows = self._rows[kept]
+        return self.with_tokens({name: values[rows] for name, values in self.store.columns.items()}, self.total(kept))
 
-    def with_parts(self, parts: Sequence["Examples"]) -> "Examples":
+    def with_parts(self, parts: Iterable["Examples"]) -> "Examples":
         """The tokens of `parts`, which are `blocks()` cut down one at a time so that the whole is never in memory."""
-        lengths = np.concatenate([part.lengths for part in parts])
-        return self.with_tokens(np.concatenate([part.tokens() for part in parts]), lengths)
+        held = list(parts)
+        store = TokenStore.of(part.columns() for part in held)
+        return self.with_tokens(store.columns, np.concatenate([part.lengths for part in held]))
 
     def blank(self, kept: Array, wildcard: int) -> "Examples":
-        """Every token that is not kept becomes an undated wildcard in the same place."""
-        tokens = self.tokens()
-        hidden = tokens[~kept]
-        tokens[~kept] = token_rows(np.full(len(hidden), wildcard), hidden[:, UNIT], hidden[:, POSITION])
-        return self.with_tokens(tokens)
+        """Every token that is not kept becomes a featureless wildcard in the same place."""
+        tokens = self.columns()
+        tokens[ID][~kept] = wildcard
+        for name in set(self.features) - {GROUP}:
+            tokens[name][~kept] = _ABSENT.get(name, 0)
+        return self.with_tokens(tokens, self.lengths)
 
     def is_marked(self) -> Array:
         """[examples]: whether the example comes with a rationale to learn from."""
         marked = self.lengths > 0
-        marked[marked] = self.store[self.starts[marked]][:, MARK] != UNKNOWN
+        marked[marked] = self.store.columns[MARK][self.starts[marked]] != UNKNOWN
         return marked
 
-    def ranks(self, scores: Array) -> Array:
-        """[tokens]: 0 for the highest score in each example. Ties go to the earlier token."""
-        order = np.lexsort((-scores, self.owners()))
-        ranks = np.empty(len(scores), np.int64)
-        ranks[order] = ranges(np.zeros_like(self.lengths), self.lengths)
-        return ranks
+    def unit_starts(self) -> Array:
+        """[tokens]: true on the first token of each unit."""
+        new_unit = np.diff(self.column(UNIT), prepend=UNKNOWN) != 0
+        new_example = np.diff(self.owners(), prepend=UNKNOWN) != 0
+        return np.asarray(new_unit | new_example)
 
 
 class Splits(NamedTuple):
-    """What a method may learn from. Test examples never get this far."""
+    """What may be learned from. Test examples never get this far."""
 
     train: Examples
     val: Examples
@@ -181,9 +174,17 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True)
 class TokenSpace:
-    """What a network must know about the ids it will be given."""
+    """What a model must know about the tokens that it will be given."""
 
     classes: int
     start: int
     wildcard: int
-    lineage: Array | None = None  # [ids, depth] for embeddings learned here; None keeps the encoder's own
+    # These are for facts. Words keep their encoder's own embeddings.
+    unknown: int = 0  # the id of a fact that nothing is known about
+    lineage: Array | None = None  # [ids, depth]: each id, then its ancestors, then zeros
+    is_measured: Array | None = None  # [ids]: the id carries READINGS
+    vectors: Array | None = None  # [ids, width], learned beforehand without labels
+
+    @property
+    def has_readings(self) -> bool:
+        return self.is_measured is not None and bool(self.is_measured.any())

@@ -1,9 +1,9 @@
-"""A cohort as examples: one token for each distinct code, or for each event as in the paper."""
+"""A cohort as examples: one token for each distinct fact, or for each event as in the paper."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -11,48 +11,28 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
+from ehr_rationale.pretraining.vectors import CodeVectors
 from ehr_rationale.schema import TRAIN
-from ehr_rationale.settings.base import Frozen
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.cohort import Cohort, Part
-from ehr_rationale.tokens.examples import COUNT, MARK, RECENCY, UNKNOWN, Examples, TokenSpace, TokenStore, token_rows
+from ehr_rationale.tokens import readings
+from ehr_rationale.tokens.census import common_facts
+from ehr_rationale.tokens.examples import COUNT, RECENCY, SPAN, UNKNOWN, Examples, TokenSpace, ranges, token_columns
 from ehr_rationale.tokens.marks import Marks
-from ehr_rationale.tokens.vocabulary import START, WILDCARD, Vocabulary, with_ancestors
+from ehr_rationale.tokens.spec import Demographics, FactSpec
+from ehr_rationale.tokens.store import TokenStore
+from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, START, WILDCARD, Hierarchy, Vocabulary
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY
 
-VOCABULARY_EXAMPLES = 200_000
 THIN_QUANTILE, THIN_CODES = 0.05, 3
-MIDDLE_AGE, AGE_SCALE = 50, 20
-
-
-class Inputs(Frozen):
-    """What the training cohort had. Anything more in a later file is ignored, since nothing was learned about it."""
-
-    timing: Literal["none", "span", "index"]
-    has_age: bool
-    sexes: tuple[str, ...]
-    newest_events: int | None  # set when tokens are events
-    thin_below: int  # a history with fewer known codes than this is flagged
 
 
 @dataclass(frozen=True)
 class Encoded:
-    part: Part
-    units: pl.DataFrame  # a row for each token: example, code_id, token, unseen, first, last, count
+    people: pl.DataFrame  # a shard of the cohort's examples
+    events: pl.DataFrame  # those that were read, with their `fact`
+    units: pl.DataFrame  # a row for each token: example, fact, code_id (the latest recorded), token and unseen
     examples: Examples
-
-
-def _common_nodes(train: Cohort, min_patients: int) -> pl.DataFrame:
-    """Codes and ancestors seen in enough patients to learn from, and to name in a shared model."""
-    paths = train.codes.join(with_ancestors(train.codes), on=KEY).select("code_id", "code_system", code="node")
-    nodes = paths.select(KEY).unique().with_row_index("node")
-    paths = paths.join(nodes, on=KEY).select("code_id", "node")
-    counts = []
-    for part in train.sample(VOCABULARY_EXAMPLES).parts():
-        patients = part.examples.select("example", patient=pl.col("patient_id").rle_id())
-        seen = part.events.select("example", "code_id").unique().join(patients, on="example").join(paths, on="code_id")
-        counts.append(seen.select("patient", "node").unique().group_by("node").len())
-    return nodes.join(pl.concat(counts).group_by("node").sum().filter(pl.col("len") >= min_patients), on="node")
 
 
 def _few_codes(train: Cohort) -> int:
@@ -61,102 +41,170 @@ def _few_codes(train: Cohort) -> int:
     return int(np.clip(counts.quantile(THIN_QUANTILE) or 0, 1, THIN_CODES))
 
 
+def _spec(train: Cohort, settings: Training) -> FactSpec:
+    if train.is_dated and not train.has_index_dates:
+        log.warning("There is no index date, so every event counts and the model cannot tell recent from old.")
+    chosen, systems = settings.facts, set(train.codes["code_system"]) & set(DIAGNOSES)
+    return FactSpec(
+        timing="none" if not train.is_dated else "index" if train.has_index_dates else "span",
+        demographics=Demographics() if chosen.codes_only else Demographics.fit(train.examples, chosen.min_patients),
+        thin_below=_few_codes(train),
+        newest_events=settings.network.window if chosen.token_per == "event" else None,
+        reads_dates=not chosen.codes_only,
+        shares_eras=chosen.share_eras,
+        usual_system=systems.pop() if len(systems) == 1 else None,
+    )
+
+
+def _with_pretrained(nodes: pl.DataFrame, pretrained: CodeVectors) -> pl.DataFrame:
+    """A code that is rare among the labelled patients still has its vector."""
+    if nodes.join(pretrained.codes, on=KEY, how="semi").is_empty():
+        raise InputError("The --pretrained vectors share no code with this cohort. Pretrain on its own extract.")
+    further = pretrained.codes.join(nodes, on=KEY, how="anti").select(*KEY, "description", unit=pl.lit(""))
+    return pl.concat([nodes, further], how="diagonal")
+
+
+def _vectors(vocabulary: Vocabulary, pretrained: CodeVectors) -> Array:
+    """[tokens, width]: each token's own vector, or its nearest ancestor's, or zeros."""
+    numbered = pretrained.codes.select(KEY).with_row_index("vector", 1)
+    own = vocabulary.table.join(numbered, on=KEY, how="left", maintain_order="left")["vector"].fill_null(0)
+    rows = own.to_numpy()[vocabulary.lineage()]
+    nearest = rows[np.arange(len(rows)), (rows > 0).argmax(1)]
+    return np.asarray(np.pad(pretrained.vectors, ((1, 0), (0, 0)))[nearest])
+
+
 @dataclass(frozen=True)
 class CodeTokenizer:
     vocabulary: Vocabulary
-    inputs: Inputs
+    spec: FactSpec
+    vectors: Array | None = None  # [tokens, width], from pretraining
 
     @classmethod
-    def fit(cls, cohort: Cohort, settings: Training) -> "CodeTokenizer":
+    def fit(cls, cohort: Cohort, settings: Training, pretrained: CodeVectors | None = None) -> "CodeTokenizer":
         train = cohort.where(split=TRAIN)
-        sexes = train.examples.drop_nulls("sex").group_by("sex").len().sort("len", "sex", descending=True)
-        if cohort.is_dated and not cohort.has_index_dates:
-            log.warning("There is no index date, so every event counts and the model cannot tell recent from old.")
-        inputs = Inputs(
-            timing="none" if not cohort.is_dated else "index" if cohort.has_index_dates else "span",
-            has_age=train.examples["age"].is_not_null().any(),
-            sexes=tuple(sexes.filter(pl.col("len") >= settings.min_patients)["sex"].head(2)),
-            newest_events=settings.window if settings.token_per == "event" else None,
-            thin_below=_few_codes(train),
-        )
-        return cls(Vocabulary.of(_common_nodes(train, settings.min_patients)), inputs)
+        spec = _spec(train, settings)
+        nodes = common_facts(train, Hierarchy(cohort.terminology, spec.shares_eras), settings.facts.min_patients)
+        if settings.facts.codes_only:
+            nodes = nodes.drop("quantiles")
+        if pretrained is not None:
+            nodes = _with_pretrained(nodes, pretrained)
+        vocabulary = Vocabulary.of(nodes, cohort.terminology)
+        vectors = None if pretrained is None else _vectors(vocabulary, pretrained)
+        return cls(vocabulary if settings.facts.hierarchy else vocabulary.flattened(), spec, vectors)
 
-    @property
+    @cached_property
     def space(self) -> TokenSpace:
-        return TokenSpace(classes=2, start=START, wildcard=WILDCARD, lineage=self.vocabulary.lineage())
+        is_measured = self.vocabulary.table["quantiles"].is_not_null().to_numpy()
+        return TokenSpace(2, START, WILDCARD, ANY_CODE, self.vocabulary.lineage(), is_measured, self.vectors)
 
     @property
     def icd_system(self) -> str | None:
-        """The one ICD system that the model knows, if it knows only one."""
-        known = set(self.vocabulary.table["code_system"]) & set(DIAGNOSES)
-        return known.pop() if len(known) == 1 else None
+        return self.spec.usual_system
 
     def check(self, cohort: Cohort) -> None:
         """Whether a new cohort has what the model was trained with."""
-        has_events, people = len(cohort.codes) > 0, cohort.examples
-        if self.inputs.timing != "none" and has_events and not cohort.is_dated:
+        has_events, people, known = len(cohort.codes) > 0, cohort.examples, self.spec.demographics
+        if self.spec.timing != "none" and has_events and not cohort.is_dated:
             raise InputError("The model was trained on dated codes, and these have no dates. Give --date-column.")
-        if self.inputs.timing == "index" and has_events and not cohort.has_index_dates:
+        if self.spec.timing == "index" and has_events and not cohort.has_index_dates:
             raise InputError("The model needs the day of the prediction. Give --index-date, or an index_date column.")
-        if self.inputs.has_age and people["age"].is_null().all():
+        if known.has_age and people["age"].is_null().all():
             log.warning("The model uses age, and the cohort has none, so risks are less accurate. See --patients.")
-        if self.inputs.sexes and not people["sex"].is_in(self.inputs.sexes).any():
-            log.warning("The model uses sex (%s), and no patient here has either.", " or ".join(self.inputs.sexes))
+        if known.sexes and not people["sex"].is_in(known.sexes).any():
+            log.warning("The model uses sex (%s), and no patient here has either.", " or ".join(known.sexes))
+
+    def look_up(self, cohort: Cohort) -> pl.DataFrame:
+        """The cohort's codes, each with its `fact`, its `token` and whether it is `unseen`."""
+        hierarchy = Hierarchy(cohort.terminology, self.spec.shares_eras)
+        return cohort.codes.hstack(self.vocabulary.look_up(cohort.codes.select(FACT), hierarchy))
 
     def encode(self, cohort: Cohort, marks: Marks | None = None) -> Iterator[Encoded]:
-        known = cohort.codes.join(self.vocabulary.look_up(cohort.codes), on=KEY, maintain_order="left")
-        unread = 0
+        codes, absurd, unread = self.look_up(cohort), 0, 0
         for part in cohort.parts():
-            units = self._units(part.events if marks is None else marks.applied(part.events))
-            units = units.hstack(known.select("token", "unseen")[units["code_id"]])
-            unread += len(part.events) - int(units["count"].sum())
-            yield Encoded(part, units, self._examples(part.examples, units))
+            events = self._plausible(part, codes, marks)
+            absurd += len(part.events) - len(events)
+            if (newest := self.spec.newest_events) is not None:
+                is_recent = events.select(pl.int_range(pl.len(), 0, -1).over("example") <= newest).to_series()
+                events, unread = events.filter(is_recent), unread + int((~is_recent).sum())
+            units = self._units(events, codes)
+            yield Encoded(part.examples, events, units, self._examples(part.examples, units))
+        if absurd:
+            log.warning("%s readings are far beyond any value seen in training, and are left out.", f"{absurd:,}")
         if unread:
-            newest = self.inputs.newest_events
             log.warning("%s older events are not read: this preset takes a patient's newest %s.", f"{unread:,}", newest)
 
-    def examples(self, cohort: Cohort, path: Path, marks: Marks | None = None) -> Examples:
-        """All of the cohort, with its tokens in an Arrow file."""
+    def examples(self, cohort: Cohort, folder: Path | None = None, marks: Marks | None = None) -> Examples:
+        """All of the cohort. Given a folder, the tokens stay on disk."""
         lengths = []
 
-        def chunks() -> Iterator[Array]:
+        def chunks() -> Iterator[dict[str, Array]]:
             for encoded in self.encode(cohort, marks):
                 lengths.append(encoded.examples.lengths)
-                yield encoded.examples.tokens()
+                yield dict(encoded.examples.store.columns)
 
-        store = TokenStore.on_disk(chunks(), path)
+        store = TokenStore.of(chunks(), folder)
         return self._with_people(store, np.concatenate(lengths), cohort.examples)
 
-    def _units(self, events: pl.DataFrame) -> pl.DataFrame:
-        mark = pl.col("mark") if "mark" in events.columns else pl.lit(UNKNOWN, pl.Int8)
-        events = events.with_columns(mark=mark)
-        if (newest := self.inputs.newest_events) is None:
-            summary = {"first": pl.col("date").min(), "last": pl.col("date").max(), "count": pl.len()}
-            units = events.group_by("example", "code_id").agg(pl.col("mark").max(), **summary)
-            return units.sort("example", "last", "code_id")
-        units = events.filter(pl.int_range(pl.len(), 0, -1).over("example") <= newest)
-        return units.with_columns(first="date", last="date", count=pl.lit(1, pl.UInt32)).drop("date")
+    def _plausible(self, part: Part, codes: pl.DataFrame, marks: Marks | None) -> pl.DataFrame:
+        events = (
+            part.events.with_columns(mark=pl.lit(UNKNOWN, pl.Int8)) if marks is None else marks.applied(part.events)
+        )
+        events = events.with_columns(fact=codes["fact"].gather(events["code_id"]))
+        if not self.space.has_readings:
+            return events
+        if "value" not in events.columns:
+            events = events.with_columns(value=pl.lit(None, pl.Float64))
+        tokens = codes["token"].gather(events["code_id"])
+        is_plausible = readings.plausible(events["value"], tokens, self.vocabulary.scales)
+        is_exempt = (codes["unseen"] | (codes["code_system"] == readings.SUMMED)).gather(events["code_id"])
+        return events.filter(is_plausible | is_exempt)
+
+    def _units(self, events: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
+        is_by_event = self.spec.newest_events is not None
+        summaries = {"earliest": pl.col("date").min(), "latest": pl.col("date").max(), COUNT: pl.len()}
+        if self.space.has_readings:
+            events, summaries = readings.totalled(events, codes), summaries | readings.SUMMARIES
+        if not is_by_event and codes["fact"].is_duplicated().any():
+            # Two codes that are read as one count once on a day that has both.
+            is_latest = pl.col("code_id") == pl.col("code_id").max().over("example", "date", "fact")
+            events = events.with_columns(pl.col("mark").max().over("example", "fact")).filter(is_latest)
+        groups = events.with_row_index().group_by("example", "fact", *["index"] * is_by_event)
+        units = groups.agg(pl.col("code_id").last(), pl.col("mark").max(), **summaries)
+        units = units.sort("index") if is_by_event else units.sort("example", "latest", "code_id")
+        return units.hstack(codes.select("token", "unseen")[units["code_id"]])
+
+    def _timing(self, index_dates: pl.Series, units: pl.DataFrame) -> dict[str, Array]:
+        unknown = np.full(len(units), UNKNOWN)
+        if self.spec.timing == "none" or not self.spec.reads_dates:
+            return {RECENCY: unknown, SPAN: unknown, COUNT: np.ones(len(units))}
+
+        def days(later: pl.Series, earlier: pl.Series) -> Array:
+            return (later - earlier).dt.total_days().fill_null(UNKNOWN).to_numpy()
+
+        recency = days(index_dates, units["latest"]) if self.spec.timing == "index" else unknown
+        return {RECENCY: recency, SPAN: days(units["latest"], units["earliest"]), COUNT: units[COUNT].to_numpy()}
 
     def _examples(self, people: pl.DataFrame, units: pl.DataFrame) -> Examples:
         owners = people["example"].search_sorted(units["example"]).to_numpy()
         lengths = np.bincount(owners, minlength=len(people))
-        places = np.arange(len(units)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        tokens = token_rows(units["token"].to_numpy(), places, places)
-        tokens[:, MARK] = units["mark"].to_numpy()
-        if self.inputs.timing != "none":
-            index = people["index_date"].gather(owners) if self.inputs.timing == "index" else pl.lit(None, pl.Date)
-            days = {"recency": index - pl.col("last"), "span": pl.col("last") - pl.col("first")}
-            times = units.select(*(gap.dt.total_days().fill_null(UNKNOWN).alias(n) for n, gap in days.items()), "count")
-            tokens[:, RECENCY : COUNT + 1] = times.to_numpy()
-        return self._with_people(tokens, lengths, people)
+        places = ranges(np.zeros_like(lengths), lengths)
+        features = self._timing(people["index_date"].gather(owners), units)
+        if self.space.has_readings:
+            features |= readings.reading_features(units, self.vocabulary.scales)
+        tokens = token_columns(units["token"].to_numpy(), places, places, units["mark"].to_numpy(), **features)
+        return self._with_people(TokenStore(tokens), lengths, people)
 
-    def _with_people(self, tokens: Array | TokenStore, lengths: Array, people: pl.DataFrame) -> Examples:
-        context = self.context(people)
-        return Examples.of(tokens, lengths, people["label"].fill_null(UNKNOWN).to_numpy(), context=context)
-
-    def context(self, people: pl.DataFrame) -> Array:
-        """[examples, CONTEXT]: age, whether it is unknown, and the two commonest sexes."""
-        age = (people["age"].to_numpy() - MIDDLE_AGE) / AGE_SCALE
-        ages = [np.nan_to_num(age), np.isnan(age)] if self.inputs.has_age else [np.zeros(len(people))] * 2
-        sexes = [people["sex"].eq_missing(sex).to_numpy() for sex in (*self.inputs.sexes, "", "")[:2]]
-        return np.stack([*ages, *sexes], axis=1).astype(np.float32)
+    def _with_people(self, tokens: TokenStore, lengths: Array, people: pl.DataFrame) -> Examples:
+        sites = (
+            people["site"].fill_null("").rank("dense") - 1
+            if "site" in people.columns
+            else pl.zeros(len(people), eager=True)
+        )
+        return Examples.of(
+            tokens,
+            lengths,
+            people["label"].fill_null(UNKNOWN).to_numpy(),
+            context=self.spec.demographics.context(people),
+            patients=(people["patient_id"].rank("dense") - 1).to_numpy(),
+            sites=sites.to_numpy(),
+        )

@@ -9,7 +9,6 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import values
-from ehr_rationale.reading.codes import matching
 from ehr_rationale.reading.columns import Columns
 from ehr_rationale.reading.dates import DateReader
 from ehr_rationale.reading.scratch import Scratch
@@ -17,6 +16,7 @@ from ehr_rationale.reading.tables import ROW, Input, Table, naming, open_table, 
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import UNKNOWN
+from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.systems import bare
 
 
@@ -70,12 +70,14 @@ def _for_everyone(table: Table, columns: Columns, cohort: Cohort, reading: Readi
     else:
         with open_text(Path(table.name), reading.encoding) as file:
             patterns = [code for number, line in enumerate(file, 1) for code in _listed(line, number, table.name)]
-    unmatched = [pattern for pattern in patterns if not matching(cohort.codes, [pattern]).any()]
+    unmatched = [pattern for pattern in patterns if not matching(cohort.codes, [pattern], cohort.terminology).any()]
     if len(unmatched) == len(patterns):
         raise InputError(f"No code in {table.name} is in the cohort. List one code or code prefix on each line.")
     if unmatched:
         log.warning("%s: no patient's history has the marked %s.", table.name, ", ".join(unmatched))
-    return Marks(for_everyone=cohort.codes.filter(matching(cohort.codes, patterns))["code_id"].to_list())
+    return Marks(
+        for_everyone=cohort.codes.filter(matching(cohort.codes, patterns, cohort.terminology))["code_id"].to_list()
+    )
 
 
 def _by_patient(table: Table, columns: Columns, cohort: Cohort, reading: Reading) -> Marks:

@@ -10,7 +10,8 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.documents import Document
-from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples, TokenSpace, token_rows
+from ehr_rationale.tokens.examples import UNKNOWN, Examples, TokenSpace, token_columns
+from ehr_rationale.tokens.store import TokenStore
 
 MAX_QUERY_PIECES = 256
 WILDCARD = "."
@@ -87,12 +88,12 @@ class TextTokenizer:
         spelled = {
             word: ids or [self._unknown] for word, ids in zip(words, self._split([[w] for w in words]), strict=True)
         }
-        rows = []
+        rows, lengths = [], []
         for document in documents:
             pieces = [spelled[word] for word in document.words]
             units = np.repeat(np.arange(len(pieces)), [len(ids) for ids in pieces])
-            rows.append(token_rows(np.array([i for ids in pieces for i in ids]), units, np.arange(len(units))))
-            if document.spans is not None:
-                rows[-1][:, MARK] = marked_words(document)[units]
-        lengths = np.array([len(tokens) for tokens in rows])
-        return Examples.of(np.concatenate(rows), lengths, self.labels(documents), queries=self._queries(documents))
+            marks = None if document.spans is None else marked_words(document)[units]
+            rows.append(token_columns(np.concatenate(pieces), units, np.arange(len(units)), marks))
+            lengths.append(len(units))
+        labels, queries = self.labels(documents), self._queries(documents)
+        return Examples.of(TokenStore.of(rows), np.array(lengths), labels, queries=queries)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from ehr_rationale.errors import TrainingError
 from ehr_rationale.model.methods.base import Method, Stage
@@ -21,13 +22,21 @@ from ehr_rationale.model.networks.batch import collate
 from ehr_rationale.model.networks.batching import inference_batches, training_batches
 from ehr_rationale.observer import Observer
 from ehr_rationale.tokens.examples import Examples, Splits
-from ehr_rationale.training.averaging import RunningAverage
 from ehr_rationale.training.checkpoint import Checkpoint, Position, Weights, moments_of, restore_moments, snapshot
-from ehr_rationale.training.processes import lead
-from ehr_rationale.training.step import Objective, new_optimizer, take_step
+from ehr_rationale.training.processes import on_main
+from ehr_rationale.training.step import Stepper
 
 STEPS_PER_EPOCH = 64
 BATCH_SIZES = (32, 256)
+
+
+def _running_average(networks: nn.Module, span: float) -> AveragedModel:
+    """A plain mean for the first `span` steps, and a moving one after them. It generalises better than the last."""
+
+    def update(averages: list[Tensor], latest: list[Tensor], taken: Tensor | int) -> None:
+        torch._foreach_lerp_(averages, latest, 1 / min(int(taken) + 1, span))
+
+    return AveragedModel(networks, multi_avg_fn=update)  # type: ignore[arg-type]
 
 
 @dataclass
@@ -40,7 +49,7 @@ class Trainer:
     def fit(self, splits: Splits) -> list[dict[str, Any]]:
         """Train every stage, from the checkpoint if there is one. Returns one record for each epoch."""
         self.method.to(self.accelerator.device).eval()
-        state = lead(self.accelerator, lambda: self._start(splits))
+        state = on_main(self.accelerator, lambda: self._start(splits))
         self.method.load_state_dict(state.weights)
         for stage in self.method.stages()[state.position.stage :]:
             self._run_stage(stage, splits, state)
@@ -50,8 +59,7 @@ class Trainer:
     def _start(self, splits: Splits) -> Checkpoint:
         if self.checkpoint and self.checkpoint.exists():
             return Checkpoint.read(self.checkpoint)
-        self.observer.begin(self.method.survey_name)
-        self.method.survey(splits)
+        self.method.set_up(splits)
         return self._save(Position())
 
     def _save(self, position: Position, best: Weights | None = None, moments: Weights | None = None) -> Checkpoint:
@@ -74,13 +82,13 @@ class Trainer:
         train, val = stage.data(splits) if stage.data else splits
         if stage.start_competes and position.epoch == 0:
             position.best_loss, best = self._validate(stage, val), snapshot(networks)
-        objective, optimizer = self._prepare(stage, state)
-        while position.epoch < stage.epochs and position.epochs_since_best < self.method.settings.patience:
+        settings = self.method.settings.optimiser
+        size = settings.batch_size or int(np.clip(len(train) // STEPS_PER_EPOCH, *BATCH_SIZES))
+        stepper = self._stepper(stage, state, per_epoch=-(-len(train) // size))
+        while position.epoch < stage.epochs and position.epochs_since_best < settings.patience:
             started = time.perf_counter()
-            average = RunningAverage(networks)
-            loss = self._run_epoch(stage, objective, optimizer, average, train, position)
-            with average.applied():
-                val_loss, candidate = self._validate(stage, val), snapshot(networks)
+            loss, candidate = self._run_epoch(stage, stepper, train, size, position)
+            val_loss = self._validate_with(candidate, stage, val)
             if not math.isfinite(loss + val_loss):
                 raise TrainingError(
                     f"The loss diverged in epoch {position.epoch + 1} of '{stage.name}', so no model was saved. "
@@ -92,44 +100,49 @@ class Trainer:
                 position.best_loss, position.epochs_since_best, best = val_loss, 0, candidate
             record = {"stage": stage.name, "epoch": position.epoch, "examples": len(train), "loss": loss}
             position.history.append(record | {"val_loss": val_loss, "seconds": time.perf_counter() - started})
-            position.scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
-            self._save(position, best, moments_of(optimizer))
+            position.scaler = stepper.scaler.state_dict()
+            self._save(position, best, moments_of(stepper.optimizer))
         networks.load_state_dict(best)
-        self.accelerator.free_memory()
+        if self.accelerator.num_processes > 1:
+            self.accelerator.free_memory()
         if stage.end:
             stage.end(splits)
 
-    def _prepare(self, stage: Stage, state: Checkpoint) -> tuple[nn.Module, torch.optim.Optimizer]:
-        optimizer = new_optimizer(stage.trains, self.method.settings)
-        restore_moments(optimizer, state.moments)
-        if state.position.scaler and self.accelerator.scaler:
-            self.accelerator.scaler.load_state_dict(state.position.scaler)
-        objective, optimizer = self.accelerator.prepare(Objective(stage), optimizer)
-        return objective, optimizer
+    def _stepper(self, stage: Stage, state: Checkpoint, per_epoch: int) -> Stepper:
+        steps, done = stage.epochs * per_epoch, state.position.epoch * per_epoch
+        stepper = Stepper(stage, self.method.settings, self.accelerator, steps, done)
+        restore_moments(stepper.optimizer, state.moments)
+        if state.position.scaler:
+            stepper.scaler.load_state_dict(state.position.scaler)
+        return stepper
 
     def _run_epoch(
-        self,
-        stage: Stage,
-        objective: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        average: RunningAverage,
-        train: Examples,
-        position: Position,
-    ) -> float:
-        rng = self._seed(position)
-        size = self.method.settings.batch_size or int(np.clip(len(train) // STEPS_PER_EPOCH, *BATCH_SIZES))
+        self, stage: Stage, stepper: Stepper, train: Examples, size: int, position: Position
+    ) -> tuple[float, Weights]:
+        """The mean loss, and the weights that the epoch puts forward."""
+        rng, networks = self._seed(position), nn.ModuleList(stage.trains)
         batches = training_batches(train.lengths, size, rng)
-        done, steps = position.epoch * len(batches), stage.epochs * len(batches)
-        self.observer.begin(stage.name, total=steps, done=done)
+        self.observer.begin(stage.name, total=stage.epochs * len(batches), done=position.epoch * len(batches))
+        span = self.method.settings.optimiser.averaging * len(batches)
+        average = _running_average(networks, span) if span > 1 else None
         total = torch.zeros((), device=self.accelerator.device)
-        objective.train()
-        for step, rows in enumerate(batches, done):
-            batch = collate(train.take(rows), rng)
-            total += take_step(objective, optimizer, batch, (step + 0.5) / steps, self.accelerator)
-            average.update(span=self.method.settings.averaging * len(batches))
+        stepper.objective.train()
+        for rows in batches:
+            total += stepper(collate(train.take(rows), rng))
+            if average is not None:
+                average.update_parameters(networks)
             self.observer.advance()
-        objective.eval()
-        return float(self.accelerator.reduce(total, "mean")) / len(batches)
+        stepper.objective.eval()
+        loss = float(self.accelerator.reduce(total, "mean")) / len(batches)
+        return loss, snapshot(networks if average is None else average.module)
+
+    def _validate_with(self, weights: Weights, stage: Stage, val: Examples) -> float:
+        networks = nn.ModuleList(stage.trains)
+        own = snapshot(networks)
+        networks.load_state_dict(weights)
+        loss = self._validate(stage, val)
+        networks.load_state_dict(own)
+        return loss
 
     @torch.no_grad()
     def _validate(self, stage: Stage, val: Examples) -> float:

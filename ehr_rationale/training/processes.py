@@ -1,48 +1,37 @@
-"""The processes that work together under `accelerate launch` or `torchrun`. Alone, a process is a team of one."""
+"""Sharing work among the processes that `accelerate launch` or `torchrun` starts. Alone, a process does it all."""
 
 import datetime as dt
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
-from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list, gather_object
 
 from ehr_rationale.errors import EhrRatError
 from ehr_rationale.settings.training import Training
 
-T = TypeVar("T")
+T, Job = TypeVar("T"), TypeVar("Job")
 # The others wait while the main process prepares a large cohort.
 PATIENCE = dt.timedelta(hours=6)
 
 
-def _precision(settings: Training) -> str:
-    """bfloat16 pays only where the hardware has it, and on a CPU only at a pretrained encoder's width."""
-    if settings.precision != "auto":
-        return settings.precision
-    if torch.cuda.is_available():
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "no"
-    return "bf16" if settings.encoder and torch.cpu.get_capabilities().get("avx512_bf16") else "no"
-
-
 def new_accelerator(settings: Training | None = None) -> Accelerator:
-    """Mixed precision is for training only."""
-    has_gpu, precision = torch.cuda.is_available(), _precision(settings) if settings else "no"
-    # Accelerate keeps one precision for the life of a process, and a program may train more than once.
-    AcceleratorState._reset_state()
-    # Some pretrained encoders hold weights that no loss reaches.
-    ddp = DistributedDataParallelKwargs(
-        find_unused_parameters=bool(settings and settings.encoder), broadcast_buffers=False
-    )
+    """Accelerate keeps one precision for the life of a process, so each training step sets its own instead."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        return Accelerator(mixed_precision=precision)
+        return Accelerator(mixed_precision="no")
+    has_gpu = torch.cuda.is_available()
+    # Some pretrained encoders hold weights that no loss reaches.
+    has_unused = bool(settings and settings.network.encoder)
+    ddp = DistributedDataParallelKwargs(find_unused_parameters=has_unused, broadcast_buffers=False)
     group = InitProcessGroupKwargs(backend="nccl" if has_gpu else "gloo", timeout=PATIENCE)
-    return Accelerator(mixed_precision=precision, cpu=not has_gpu, kwargs_handlers=[ddp, group])
+    return Accelerator(mixed_precision="no", cpu=not has_gpu, kwargs_handlers=[ddp, group])
 
 
-def lead(accelerator: Accelerator, work: Callable[[], T]) -> T:
+def on_main(accelerator: Accelerator, work: Callable[[], T]) -> T:
     """Do the work on the main process only. Every process gets its result, or its error."""
     if accelerator.num_processes == 1:
         return work()
@@ -61,3 +50,30 @@ def lead(accelerator: Accelerator, work: Callable[[], T]) -> T:
 def gathered(accelerator: Accelerator, share: T) -> list[T]:
     """Every process's share, in the order of the processes."""
     return [share] if accelerator.num_processes == 1 else list(gather_object([share]))
+
+
+@dataclass(frozen=True)
+class Workers(Generic[Job, T]):
+    """The main process hands out jobs, while the others `serve` until it is done."""
+
+    accelerator: Accelerator
+    work: Callable[[Job], T]
+
+    def serve(self) -> None:
+        while self._round(None) is not None:
+            pass
+
+    @contextmanager
+    def mapping(self) -> Iterator[Callable[[list[Job]], list[T]]]:
+        """Yields a function that does up to one job on each process, and gives their results in order."""
+        try:
+            yield lambda jobs: self._round(jobs) or []
+        finally:
+            self._round(None)
+
+    def _round(self, jobs: list[Job] | None) -> list[T] | None:
+        shared, index = on_main(self.accelerator, lambda: jobs), self.accelerator.process_index
+        if shared is None:
+            return None
+        own = [self.work(job) for job in shared[index : index + 1]]
+        return [result for results in gathered(self.accelerator, own) for result in results]

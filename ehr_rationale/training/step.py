@@ -1,7 +1,9 @@
 """One optimisation step, the same on one process or many."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,16 +19,28 @@ MAX_GRADIENT_NORM = 1.0
 WARMUP_SHARE = 0.1
 
 
+def half_precision(settings: Training, device: torch.device) -> torch.dtype | None:
+    """bfloat16 pays only where the hardware has it, and on a CPU only at a pretrained encoder's width."""
+    if settings.optimiser.precision != "auto":
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(settings.optimiser.precision)
+    if device.type == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        pays = bool(settings.network.encoder and torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if pays else None
+
+
 class Objective(nn.Module):
     """A stage's networks as one module whose forward is the loss, which is what DDP needs to see."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, half: torch.dtype | None = None) -> None:
         super().__init__()
         self.networks = nn.ModuleList(stage.trains)
-        self._loss = (stage.loss,)
+        self._stage, self._half = stage, half
 
     def forward(self, batch: Batch) -> Tensor:
-        return (self._loss[0](batch) * batch.weights).sum()
+        with torch.autocast(batch.ids.device.type, self._half, enabled=self._half is not None):
+            return (self._stage.loss(batch) * batch.weights).sum()
 
 
 def share_of(batch: Batch, accelerator: Accelerator) -> Batch:
@@ -37,35 +51,48 @@ def share_of(batch: Batch, accelerator: Accelerator) -> Batch:
     return batch.take(rows) if len(rows) else replace(batch.take(np.arange(1)), weights=torch.zeros(1))
 
 
-def backward(objective: nn.Module, batch: Batch, accelerator: Accelerator) -> Tensor:
-    """Leaves the gradient of the whole batch's mean loss on every process, however unevenly the batch divides."""
+def batch_loss(objective: nn.Module, batch: Batch, accelerator: Accelerator) -> Tensor:
+    """Its gradient, averaged over the processes, is that of the whole batch's mean loss, however it divides."""
     loss: Tensor = objective(share_of(batch, accelerator).to(accelerator.device))
-    loss = loss * accelerator.num_processes / len(batch)
-    accelerator.backward(loss)
-    return loss.detach()
+    return loss * accelerator.num_processes / len(batch)
 
 
-def new_optimizer(networks: Sequence[nn.Module], settings: Training) -> torch.optim.Optimizer:
+def _parameter_groups(networks: Sequence[nn.Module], settings: Training) -> list[dict[str, Any]]:
     encoders = [module for network in networks for module in network.modules() if isinstance(module, Encoder)]
-    pretrained = {id(p) for encoder in encoders for p in encoder.transformer.parameters() if settings.encoder}
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    pretrained = {id(p) for encoder in encoders for p in encoder.transformer.parameters() if settings.network.encoder}
+    chosen, groups = settings.optimiser, defaultdict(list)
     for parameter in (p for network in networks for p in network.parameters() if p.requires_grad):
-        rate = settings.pretrained_learning_rate if id(parameter) in pretrained else settings.learning_rate
-        groups.setdefault((rate, settings.weight_decay if parameter.dim() > 1 else 0.0), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": members, "peak": rate, "weight_decay": decay} for (rate, decay), members in groups.items()],
-        fused=True,
-    )
+        rate = chosen.pretrained_learning_rate if id(parameter) in pretrained else chosen.learning_rate
+        groups[rate, chosen.weight_decay if parameter.dim() > 1 else 0.0].append(parameter)
+    return [
+        {"params": members, "lr": rate, "initial_lr": rate, "weight_decay": decay}
+        for (rate, decay), members in groups.items()
+    ]
 
 
-def take_step(
-    objective: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, progress: float, accelerator: Accelerator
-) -> Tensor:
-    """`progress` through the stage, in (0, 1), sets the learning rate: up for a tenth, then down to zero."""
-    for group in optimizer.param_groups:
-        group["lr"] = group["peak"] * min(progress / WARMUP_SHARE, (1 - progress) / (1 - WARMUP_SHARE))
-    optimizer.zero_grad()
-    loss = backward(objective, batch, accelerator)
-    accelerator.clip_grad_norm_(objective.parameters(), MAX_GRADIENT_NORM)
-    optimizer.step()
-    return loss
+class Stepper:
+    """Takes a stage's `steps` steps, of which `done` are taken. The rate rises for a tenth, then falls to zero."""
+
+    def __init__(self, stage: Stage, settings: Training, accelerator: Accelerator, steps: int, done: int) -> None:
+        half, self._accelerator = half_precision(settings, accelerator.device), accelerator
+        self.objective = accelerator.prepare(Objective(stage, half))
+        self.optimizer = torch.optim.AdamW(_parameter_groups(stage.trains, settings), fused=True)
+        self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=half == torch.float16)
+        self._parameters = list(self.objective.parameters())
+
+        def rate(step: int) -> float:
+            progress = (step + 0.5) / steps
+            return min(progress / WARMUP_SHARE, (1 - progress) / (1 - WARMUP_SHARE))
+
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, rate, last_epoch=done - 1)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = batch_loss(self.objective, batch, self._accelerator)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self._schedule.step()
+        return loss.detach()

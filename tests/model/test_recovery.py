@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ehr_rationale import InputError, compare, drivers, evaluate, predict, simulate, train
-from ehr_rationale.runs.model import Model
+from ehr_rationale.runs.models import load_model
 
 
 def shown(predicted):
@@ -63,7 +63,7 @@ def test_expred_variants_train_and_score(small, variant):
 
 def test_lambda_is_chosen_on_validation(small):
     run = train(small.cohort, method="expred", rationales=small.causes, mark_weight=(0, 5), epochs=4, audit=False)
-    assert Model.load(run / "model").method.mark_weight == 5
+    assert load_model(run / "model").method.mark_weight == 5
 
 
 def test_marks_of_test_patients_are_not_learned_from(small):

@@ -12,10 +12,10 @@ from ehr_rationale.evaluation.faithfulness import faithfulness
 from ehr_rationale.model.methods.auditor import Auditor
 from ehr_rationale.model.methods.base import Selection
 from ehr_rationale.model.methods.full import Full
-from ehr_rationale.model.networks.encoder import Blueprint
-from ehr_rationale.model.networks.ranking import top_tokens
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import ID, MARK, UNKNOWN, Splits
+from ehr_rationale.tokens.ranking import top_tokens
 from ehr_rationale.training.loop import Trainer
 from tests.model import toys
 

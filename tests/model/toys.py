@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from ehr_rationale.model.methods import build_method
-from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import COUNT, MARK, RECENCY, Examples, TokenSpace, ranges, token_rows
 

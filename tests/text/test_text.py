@@ -7,7 +7,7 @@ import pytest
 from ehr_rationale import InputError, evaluate, explain, predict, train
 from ehr_rationale.metrics.rationales import iou_f1, overlap
 from ehr_rationale.reading.documents import read_documents
-from ehr_rationale.runs.model import Model
+from ehr_rationale.runs.models import load_model
 from ehr_rationale.settings import Settings
 from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
 from tests.text.corpus import VERDICTS, reviews, write_eraser, write_lines
@@ -50,7 +50,7 @@ def test_a_document_longer_than_the_encoder_is_read_to_its_end(expred, tmp_path)
 
 
 def test_the_query_is_never_masked(expred, eraser):
-    model = Model.load(expred / "model")
+    model = load_model(expred / "model")
     examples = model.words.examples(read_documents(eraser, Settings())[:2])
     empty = examples.keep(np.zeros(examples.lengths.sum(), bool))
     empty.queries[1, 0] += 1

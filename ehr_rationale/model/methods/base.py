@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.batching import for_examples
-from ehr_rationale.model.networks.embeddings import CodeEmbedding
-from ehr_rationale.model.networks.encoder import Blueprint
-from ehr_rationale.model.networks.screen import Screen
-from ehr_rationale.tokens.examples import BLOCK_TOKENS, UNIT, UNKNOWN, Examples, Splits
+from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.tokens.examples import BLOCK_TOKENS, GROUP, UNKNOWN, Examples, Splits
 
 Loss = Callable[[Batch], Tensor]  # [B], one value for each example
 
@@ -49,15 +47,15 @@ class Selection(NamedTuple):
         return cls(np.ones(count, bool), np.full(count, np.inf, np.float32))
 
 
-class Units(NamedTuple):
-    """Some units of some examples, ordered by example."""
+class Groups(NamedTuple):
+    """Some groups of tokens in some examples, ordered by example."""
 
     rows: Array
-    units: Array
+    numbers: Array  # in the GROUP column
 
     @classmethod
-    def of(cls, examples: Examples, kept: Array) -> "Units":
-        keys = np.unique((examples.owners()[kept] << 32) + examples.tokens()[kept, UNIT].astype(np.int64))
+    def of(cls, examples: Examples, kept: Array) -> "Groups":
+        keys = np.unique((examples.owners()[kept] << 32) + examples.column(GROUP)[kept].astype(np.int64))
         return cls(keys >> 32, keys & 0xFFFFFFFF)
 
 
@@ -83,8 +81,6 @@ class Method(nn.Module, ABC):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint, self.settings = blueprint, blueprint.settings
-        lineage = np.zeros((1, 1), np.int64) if blueprint.space.lineage is None else blueprint.space.lineage
-        self.screen = Screen(lineage if self.settings.hierarchy else lineage[:, :1])
         # Dividing by this makes a batch's mark loss, on average, the mean over its marked examples.
         self.register_buffer("marked_share", torch.tensor(1.0))
 
@@ -92,21 +88,9 @@ class Method(nn.Module, ABC):
     def device(self) -> torch.device:
         return self.marked_share.device
 
-    @property
-    def survey_name(self) -> str:
-        return "Screening codes" if self.settings.screen else "Setting up"
-
-    def survey(self, splits: Splits) -> None:
+    def set_up(self, splits: Splits) -> None:
         """Whatever is learned without gradients, before the first stage."""
         self.marked_share.fill_(max(splits.train.is_marked().sum(), 1) / len(splits.train))
-        if self.settings.screen:
-            self.screen.fit(splits.train, self.settings.adaptive_screen)
-        self.start_from_screen(self)
-
-    def start_from_screen(self, network: nn.Module) -> None:
-        for module in network.modules():
-            if isinstance(module, CodeEmbedding) and self.settings.screen:
-                module.start_from_screen()
 
     @abstractmethod
     def stages(self) -> list[Stage]: ...
@@ -124,20 +108,11 @@ class Method(nn.Module, ABC):
     def target_loss(self, batch: Batch) -> Tensor:
         return soft_loss(self.classify(batch), batch) if self.settings.screen else self.label_loss(batch)
 
-    def anchored(self, examples: Examples) -> Examples:
-        """Where there is a screen, it regularises the networks through their targets."""
-        if not (self.settings.screen and self.settings.anchor):
-            return examples
-        return replace(examples, targets=for_examples(examples, self.screen.targets, self.device))
-
     def predictor_stage(
-        self, name: str, predictor: nn.Module, epochs: int, data: Callable[[Splits], Splits] | None = None, **rest: Any
+        self, name: str, predictor: nn.Module, epochs: int, data: Callable[[Splits], Splits] | None = None
     ) -> Stage:
-        def lessons(splits: Splits) -> Splits:
-            splits = Splits(self.anchored(splits.train), splits.val)
-            return data(splits) if data else splits
-
-        return Stage(name, [predictor], self.target_loss, epochs, check=self.label_loss, data=lessons, **rest)
+        """Behind a screen the predictor starts as good as it, and so must improve on validation to change at all."""
+        return Stage(name, [predictor], self.target_loss, epochs, self.label_loss, self.settings.screen, data=data)
 
     def conceal(self, examples: Examples, kept: Array) -> Examples:
         """What the predictor is given when only `kept` is selected."""
@@ -149,17 +124,17 @@ class Method(nn.Module, ABC):
     def logits(self, shown: Examples) -> Array:
         return for_examples(shown, self.classify, self.device)
 
-    def logits_without(self, shown: Examples, removed: Units) -> Array:
-        """[removals, classes]: each example again, less one unit."""
+    def logits_without(self, shown: Examples, removed: Groups) -> Array:
+        """[removals, classes]: each example again, less one group."""
         results = [np.zeros((0, self.blueprint.space.classes), np.float32)]
         filled = np.cumsum(shown.lengths[removed.rows]) // BLOCK_TOKENS
         for part in np.split(np.arange(len(filled)), np.flatnonzero(np.diff(filled)) + 1):
             if len(part):
                 copies = shown.take(removed.rows[part])
-                kept = copies.tokens()[:, UNIT] != np.repeat(removed.units[part], copies.lengths)
+                kept = copies.column(GROUP) != np.repeat(removed.numbers[part], copies.lengths)
                 results.append(self.logits(self.conceal(copies, kept)))
         return np.concatenate(results)
 
     def rationales(self, examples: Examples) -> Examples:
         """What the predictor is given for each example, holding one block of full examples at a time."""
-        return examples.with_parts([self.shown(block, self.select(block)) for block in examples.blocks()])
+        return examples.with_parts(self.shown(block, self.select(block)) for block in examples.blocks())

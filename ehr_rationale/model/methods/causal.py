@@ -8,7 +8,8 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.model.methods.base import Stage, task_loss
 from ehr_rationale.model.methods.vib import Vib
 from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.masks import allowance, flips, pack, top_units
+from ehr_rationale.model.networks.masks import flips, pack, top_units
+from ehr_rationale.tokens.ranking import allowance
 
 # Flipping a unit that the sample had turned off changes nothing, and rounding must not decide its gradient.
 ROUNDING = 1e-5
@@ -20,20 +21,22 @@ def _mean_by_example(batch: Batch, rows: Array, values: Tensor) -> Tensor:
     return values.new_zeros(len(batch)).index_add(0, batch.tensor(rows), values) / counts
 
 
-class Causal(Vib):
+class CausalRationalization(Vib):
     def stages(self) -> list[Stage]:
         networks = [self.selector, self.predictor]
-        warmup = int(self.settings.epochs * self.settings.warmup_share)
+        warmup = int(self.settings.optimiser.epochs * self.settings.causal_term.warmup_share)
         stages = [
             Stage("Warm-up", networks, self.loss, warmup, check=self.hard_loss, stops_early=False),
-            Stage("Causal term", networks, self.causal_loss, self.settings.epochs - warmup, check=self.hard_loss),
+            Stage(
+                "Causal term", networks, self.causal_loss, self.settings.optimiser.epochs - warmup, check=self.hard_loss
+            ),
         ]
         return [stage for stage in stages if stage.epochs]
 
     def flip_counts(self, batch: Batch) -> Array:
         """The paper's k: a share of the length, drawn from the selected units."""
-        counts = np.minimum(allowance(self.settings.flip_share, batch.unit_counts), self.sizes(batch))
-        return np.asarray(np.minimum(counts, self.settings.max_flips or counts))
+        counts = np.minimum(allowance(self.settings.causal_term.flip_share, batch.unit_counts), self.sizes(batch))
+        return np.asarray(np.minimum(counts, self.settings.causal_term.max_flips or counts))
 
     def causal_loss(self, batch: Batch) -> Tensor:
         scores = self.selector(batch)
@@ -44,7 +47,7 @@ class Causal(Vib):
             term = self._bounded_term(batch, kept, sample, logits)
         else:
             term = self._equation_3(batch, kept)
-        return self.bottleneck_loss(batch, scores, logits) + self.settings.causal_weight * term
+        return self.bottleneck_loss(batch, scores, logits) + self.settings.causal_term.causal_weight * term
 
     def _equation_3(self, batch: Batch, kept: Tensor) -> Tensor:
         """The loss on the rationale, less its mean with one unit flipped. All passes are packed into one batch."""

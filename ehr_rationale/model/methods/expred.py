@@ -1,24 +1,23 @@
 """ExPred (Zhang, Rudra and Anand, 2021): learn the marks with the task as a helper, then predict again."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
-from scipy.special import expit
-from sklearn.metrics import f1_score
 from torch import Tensor
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.metrics.rationales import overlap
 from ehr_rationale.model.methods.base import Method, Selection, Stage, mark_loss, task_loss
 from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.batching import for_both
-from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.batching import for_examples_and_tokens
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Explainer, Predictor
-from ehr_rationale.model.networks.ranking import top_tokens, unit_starts
 from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples, Splits
+from ehr_rationale.tokens.ranking import top_tokens
 
+ATTENTION = "attention"  # the feature in which the soft variant hands its scores to the predictor
 MISSING_MARKS = (
     "--method expred learns from marked rationales, and no training example has any. Give --rationales FILE "
     "(patient_id and code, or a list of codes) or text with evidence spans, or use --method causal, which needs none."
@@ -36,36 +35,38 @@ class ExPred(Method):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.explainer = Explainer(blueprint, self.screen)
+        self.explainer = Explainer(blueprint)
         self.register_buffer("mark_weight", torch.tensor(self.settings.mark_weight[0]))
         self.register_buffer("best_merit", torch.tensor(-1.0))
         if len(self.settings.mark_weight) > 1:
-            self.challenger = Explainer(blueprint, self.screen)
-        if self.settings.variant != "stage1":
-            self.predictor = Predictor(blueprint, self.screen)
+            self.challenger = Explainer(blueprint)
+        if self.settings.expred.variant != "stage1":
+            self.predictor = Predictor(blueprint)
 
-    def survey(self, splits: Splits) -> None:
+    def set_up(self, splits: Splits) -> None:
         if not splits.train.is_marked().any():
             raise InputError(MISSING_MARKS)
-        super().survey(splits)
+        super().set_up(splits)
 
     def stages(self) -> list[Stage]:
         stages = [self._explanation_stage(weight) for weight in self.settings.mark_weight]
-        if self.settings.variant == "stage1":
+        if self.settings.expred.variant == "stage1":
             return stages
-        stage = partial(self.predictor_stage, predictor=self.predictor, epochs=self.settings.epochs)
-        if self.settings.variant == "human":
+        stage = partial(self.predictor_stage, predictor=self.predictor, epochs=self.settings.optimiser.epochs)
+        if self.settings.expred.variant == "human":
             return [*stages, stage("Predictor on the marks", data=self._marked_rationales)]
         # Without task supervision stage 1 gives no labels to filter by.
-        filtered = self.settings.variant != "no-task"
+        filtered = self.settings.expred.variant != "no-task"
         stages.append(stage("Predictor on rationales", data=partial(self._rationales, filtered=filtered)))
-        if filtered and self.settings.refit_unfiltered:
+        if filtered and self.settings.expred.refit_unfiltered:
             data = partial(self._rationales, filtered=False)
-            stages.append(stage("Predictor, unfiltered", data=data, start_competes=True))
+            stages.append(replace(stage("Predictor, unfiltered", data=data), start_competes=True))
         return stages
 
     def _explanation_stage(self, weight: float) -> Stage:
-        epochs = min(self.settings.epochs, self.settings.explainer_epochs or self.settings.epochs)
+        epochs = min(
+            self.settings.optimiser.epochs, self.settings.expred.explainer_epochs or self.settings.optimiser.epochs
+        )
         if len(self.settings.mark_weight) == 1:
             loss = partial(self.explanation_loss, self.explainer, weight)
             return Stage("Explainer", [self.explainer], loss, epochs)
@@ -75,19 +76,22 @@ class ExPred(Method):
 
     def explanation_loss(self, explainer: Explainer, weight: float, batch: Batch) -> Tensor:
         logits, scores = explainer(batch)
-        task_weight = 0.0 if self.settings.variant == "no-task" else 1.0
+        task_weight = 0.0 if self.settings.expred.variant == "no-task" else 1.0
         return task_weight * task_loss(logits, batch) + weight * mark_loss(scores, batch) / self.marked_share
 
     def _new_challenger(self, splits: Splits) -> None:
-        self.challenger.load_state_dict(Explainer(self.blueprint, self.screen).state_dict())
-        self.start_from_screen(self.challenger)
+        self.challenger.load_state_dict(Explainer(self.blueprint).state_dict())
 
     def _judge(self, weight: float, splits: Splits) -> None:
         """The paper's section 5.1: keep the lambda with the best macro F1 plus token F1 on validation."""
+        from sklearn.metrics import f1_score
+
+        from ehr_rationale.metrics.rationales import overlap
+
         val = splits.val
-        logits, scores = for_both(val, self.challenger, self.device)
-        marks = val.tokens()[:, MARK]
-        units = unit_starts(val) & (marks != UNKNOWN)
+        logits, scores = for_examples_and_tokens(val, self.challenger, self.device)
+        marks = val.column(MARK)
+        units = val.unit_starts() & (marks != UNKNOWN)
         merit = f1_score(val.labels, _likeliest(logits, splits.train), average="macro")
         merit += overlap(val.owners()[units], scores[units] > 0, marks[units] == 1, len(val)).f1
         if merit > self.best_merit:
@@ -98,7 +102,7 @@ class ExPred(Method):
     def _rationales(self, splits: Splits, filtered: bool) -> Splits:
         shown, predicted = [], []
         for block in splits.train.blocks():
-            logits, scores = for_both(block, self.explainer, self.device)
+            logits, scores = for_examples_and_tokens(block, self.explainer, self.device)
             shown.append(self.shown(block, self._selection(block, scores)))
             predicted.append(_likeliest(logits, splits.train))
         train = splits.train.with_parts(shown)
@@ -109,26 +113,30 @@ class ExPred(Method):
 
     def _marked_rationales(self, splits: Splits) -> Splits:
         marked = splits.train.take(splits.train.is_marked())
-        return Splits(self.conceal(marked, marked.tokens()[:, MARK] == 1), self.rationales(splits.val))
+        return Splits(self.conceal(marked, marked.column(MARK) == 1), self.rationales(splits.val))
 
     def select(self, examples: Examples) -> Selection:
-        return self._selection(examples, for_both(examples, self.explainer, self.device)[1])
+        return self._selection(examples, for_examples_and_tokens(examples, self.explainer, self.device)[1])
 
     def _selection(self, examples: Examples, scores: Array) -> Selection:
         return Selection((scores > 0) & top_tokens(examples, scores, self.settings.budget), scores)
 
     def conceal(self, examples: Examples, kept: Array) -> Examples:
-        return examples.blank(kept, self.blueprint.space.wildcard) if self.settings.wildcards else examples.keep(kept)
+        return (
+            examples.blank(kept, self.blueprint.space.wildcard)
+            if self.settings.expred.wildcards
+            else examples.keep(kept)
+        )
 
     def shown(self, examples: Examples, selection: Selection) -> Examples:
-        if self.settings.variant == "stage1":
+        if self.settings.expred.variant == "stage1":
             return examples
-        if self.settings.variant == "soft":
-            return examples.with_field(MARK, expit(selection.scores))
+        if self.settings.expred.variant == "soft":
+            return examples.with_columns(**{ATTENTION: torch.from_numpy(selection.scores).sigmoid().numpy()})
         return super().shown(examples, selection)
 
     def classify(self, batch: Batch) -> Tensor:
-        if self.settings.variant == "stage1":
+        if self.settings.expred.variant == "stage1":
             return self.explainer(batch)[0]  # type: ignore[no-any-return]
-        # The soft variant's scores arrive in place of the marks; a unit without one is read in full.
-        return self.predictor(batch, batch.marks.abs() if self.settings.variant == "soft" else None)  # type: ignore[no-any-return]
+        attention = batch.per_unit(batch.features[ATTENTION]) * batch.units if ATTENTION in batch.features else None
+        return self.predictor(batch, attention)  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ehr_rationale.model.methods.base import Method, Selection, Stage
 from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Predictor
 from ehr_rationale.tokens.examples import Examples
 
@@ -12,10 +12,10 @@ from ehr_rationale.tokens.examples import Examples
 class Full(Method):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.predictor = Predictor(blueprint, self.screen)
+        self.predictor = Predictor(blueprint)
 
     def stages(self) -> list[Stage]:
-        return [self.predictor_stage("Predictor", self.predictor, self.settings.epochs)]
+        return [self.predictor_stage("Predictor", self.predictor, self.settings.optimiser.epochs)]
 
     def select(self, examples: Examples) -> Selection:
         return Selection.everything(examples)

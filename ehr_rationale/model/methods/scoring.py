@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.methods.base import Method, Selection, Units
-from ehr_rationale.tokens.examples import UNIT, Examples
+from ehr_rationale.model.methods.base import Groups, Method, Selection
+from ehr_rationale.tokens.examples import Examples
 
 
 class Scores(NamedTuple):
     logits: Array  # [examples, classes]
+    empty_logits: Array  # [examples, classes] with nothing selected
     kept: Array  # [tokens]
-    removed: Units  # each kept group
+    removed: Groups  # each kept group
     logits_without: Array  # [groups, classes]
 
 
@@ -21,21 +22,22 @@ def logits_of(method: Method, examples: Examples) -> Array:
     return method.logits(method.rationales(examples))
 
 
-def score(method: Method, examples: Examples, groups: Array, selection: Selection) -> Scores:
-    """Tokens that share a number in `groups`, such as a code's occurrences or a phrase, are removed together."""
-    grouped = examples.with_field(UNIT, groups)
-    whole = method.shown(examples, selection)
-    # The soft variant's mask is by unit, so groups take the units' place only for the removals.
-    removed = Units.of(grouped, selection.kept)
-    return Scores(
-        method.logits(whole), selection.kept, removed, method.logits_without(method.shown(grouped, selection), removed)
-    )
+def score(method: Method, grouped: Examples, selection: Selection) -> Scores:
+    """Tokens with the same number in the GROUP column are removed together."""
+    shown, removed = method.shown(grouped, selection), Groups.of(grouped, selection.kept)
+    empty = method.conceal(grouped, np.zeros_like(selection.kept))
+    without = method.logits_without(shown, removed)
+    return Scores(method.logits(shown), method.logits(empty), selection.kept, removed, without)
 
 
 def joined(parts: list[Scores]) -> Scores:
     """Scores of consecutive examples, as one."""
-    offsets = np.cumsum([0, *(len(part.logits) for part in parts)])
-    rows = np.concatenate([part.removed.rows + offset for part, offset in zip(parts, offsets, strict=False)])
-    removed = Units(rows, np.concatenate([part.removed.units for part in parts]))
-    logits, kept, without = (np.concatenate([part[field] for part in parts]) for field in (0, 1, 3))
-    return Scores(logits, kept, removed, without)
+    offsets = np.cumsum([0, *(len(part.logits) for part in parts[:-1])])
+    rows = np.concatenate([part.removed.rows + offset for part, offset in zip(parts, offsets, strict=True)])
+    return Scores(
+        logits=np.concatenate([part.logits for part in parts]),
+        empty_logits=np.concatenate([part.empty_logits for part in parts]),
+        kept=np.concatenate([part.kept for part in parts]),
+        removed=Groups(rows, np.concatenate([part.removed.numbers for part in parts])),
+        logits_without=np.concatenate([part.logits_without for part in parts]),
+    )

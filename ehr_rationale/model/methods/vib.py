@@ -1,17 +1,18 @@
 """The sparse information bottleneck (Paranjape et al., 2020)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.distributions import Bernoulli, kl_divergence
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.methods.base import Method, Selection, Stage, mark_loss, task_loss
 from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.batching import for_tokens
-from ehr_rationale.model.networks.encoder import Blueprint
+from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Predictor, Selector
-from ehr_rationale.model.networks.masks import allowance, pack, relaxed_bernoulli, top_units
-from ehr_rationale.model.networks.ranking import top_tokens
+from ehr_rationale.model.networks.masks import pack, relaxed_bernoulli, top_units
 from ehr_rationale.tokens.examples import Examples
+from ehr_rationale.tokens.ranking import allowance, top_tokens
 
 _MAX_PRIOR = 0.99
 
@@ -19,31 +20,34 @@ _MAX_PRIOR = 0.99
 class Vib(Method):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.selector = Selector(blueprint, self.screen)
-        self.predictor = Predictor(blueprint, self.screen)
+        self.selector = Selector(blueprint)
+        self.predictor = Predictor(blueprint)
 
     def stages(self) -> list[Stage]:
         networks = [self.selector, self.predictor]
-        return [Stage("Selector and predictor", networks, self.loss, self.settings.epochs, check=self.hard_loss)]
+        return [
+            Stage("Selector and predictor", networks, self.loss, self.settings.optimiser.epochs, check=self.hard_loss)
+        ]
 
     def loss(self, batch: Batch) -> Tensor:
         scores = self.selector(batch)
         return self.bottleneck_loss(batch, scores, self.predictor(batch, self.sample(batch, scores)))
 
     def sample(self, batch: Batch, scores: Tensor) -> Tensor:
-        return relaxed_bernoulli(scores, batch.noise[..., 0], self.settings.temperature)
+        return relaxed_bernoulli(scores, batch.noise[..., 0], self.settings.bottleneck.temperature)
 
     def bottleneck_loss(self, batch: Batch, scores: Tensor, logits: Tensor) -> Tensor:
         marks = self.settings.mark_weight[0] * mark_loss(scores, batch) / self.marked_share
-        return task_loss(logits, batch) + self.settings.sparsity_weight * self._sparsity(batch, scores) + marks
+        return (
+            task_loss(logits, batch) + self.settings.bottleneck.sparsity_weight * self._sparsity(batch, scores) + marks
+        )
 
     def _sparsity(self, batch: Batch, scores: Tensor) -> Tensor:
         """KL(Bernoulli(sigmoid(score)) || Bernoulli(share)), averaged over each example's units."""
         budget = self.settings.budget
         counts = batch.units.sum(1, keepdim=True).clamp(min=1)
         prior = (budget / counts).clamp(max=_MAX_PRIOR) if budget >= 1 else torch.full_like(scores, budget)
-        log_on, log_off = nn.functional.logsigmoid(scores), nn.functional.logsigmoid(-scores)
-        return batch.unit_mean(log_on.exp() * (log_on - prior.log()) + log_off.exp() * (log_off - (-prior).log1p()))
+        return batch.unit_mean(kl_divergence(Bernoulli(logits=scores, validate_args=False), Bernoulli(prior)))
 
     def sizes(self, batch: Batch) -> Array:
         return allowance(self.settings.budget, batch.unit_counts)

@@ -1,6 +1,7 @@
 """Examples as padded tensors."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.tokens.examples import COUNT, FIELDS, ID, MARK, POSITION, RECENCY, UNIT, UNKNOWN, Examples
+from ehr_rationale.tokens.examples import ID, MARK, POSITION, UNIT, UNKNOWN, Examples
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Batch:
     ids: Tensor  # [B, T]
     real: Tensor  # [B, T] false on padding
     positions: Tensor  # [B, T] in the whole example
-    times: Tensor  # [B, T, 3] recency, span, count
+    features: dict[str, Tensor]  # [B, T] each
     unit_of: Tensor  # [B, T] index into U
     units: Tensor  # [B, U] false on padding
     marks: Tensor  # [B, U] or UNKNOWN
@@ -26,6 +27,7 @@ class Batch:
     labels: Tensor  # [B]
     targets: Tensor  # [B]
     weights: Tensor  # [B]
+    offsets: Tensor  # [B]
     context: Tensor  # [B, CONTEXT]
     query: Tensor  # [B, Q] padded with UNKNOWN
     token_counts: Array  # [B]
@@ -34,20 +36,21 @@ class Batch:
     def __len__(self) -> int:
         return len(self.token_counts)
 
-    def _columns(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)]
+    def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        tensors: dict[str, Any] = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, features={name: change(value) for name, value in self.features.items()}, **tensors)
 
     def to(self, device: torch.device) -> "Batch":
-        columns: list[Any] = [c.to(device, non_blocking=True) if isinstance(c, Tensor) else c for c in self._columns()]
-        return Batch(*columns)
+        return self if device == self.ids.device else self._with_tensors(lambda tensor: _moved(tensor, device))
 
     def take(self, rows: Array) -> "Batch":
         index = self.tensor(rows)
-        columns: list[Any] = [c[index] if isinstance(c, Tensor) else c[rows] for c in self._columns()]
-        return Batch(*columns)
+        taken = self._with_tensors(lambda tensor: tensor[index])
+        return replace(taken, token_counts=self.token_counts[rows], unit_counts=self.unit_counts[rows])
 
     def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self.ids.device, non_blocking=True)
+        return _moved(torch.from_numpy(values), self.ids.device)
 
     def per_token(self, values: Tensor) -> Tensor:
         """[B, U] to [B, T]: each token takes its unit's value, and padding takes zero."""
@@ -63,24 +66,31 @@ class Batch:
         return (values * self.units).sum(1) / self.units.sum(1).clamp(min=1)
 
 
-def collate(examples: Examples, rng: np.random.Generator | None = None) -> Batch:
-    count = len(examples)
-    real = np.arange(max(1, examples.lengths.max())) < examples.lengths[:, None]
-    grid = np.zeros((*real.shape, FIELDS), np.float32)
-    grid[real] = examples.tokens()
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Only CUDA keeps a temporary tensor alive until a copy that does not block is done."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
-    opens_unit = real & (np.diff(grid[..., UNIT], prepend=UNKNOWN) != 0)
+
+def collate(examples: Examples, rng: np.random.Generator | None = None) -> Batch:
+    real = np.arange(max(1, examples.lengths.max())) < examples.lengths[:, None]
+
+    def padded(name: str, kind: type) -> Array:
+        grid: Array = np.zeros(real.shape, kind)
+        grid[real] = examples.column(name)
+        return grid
+
+    opens_unit = real & (np.diff(padded(UNIT, np.int32), prepend=UNKNOWN) != 0)
     unit_counts = opens_unit.sum(1)
     units = np.arange(max(1, unit_counts.max())) < unit_counts[:, None]
     marks = np.full(units.shape, UNKNOWN, np.float32)
-    marks[units] = grid[..., MARK][opens_unit]
+    marks[units] = padded(MARK, np.float32)[opens_unit]
     shape = (*units.shape, 2)
-    query_width = (examples.queries != UNKNOWN).sum(1).max() if count else 0
+    query_width = (examples.queries != UNKNOWN).sum(1).max()
     return Batch(
-        ids=torch.from_numpy(grid[..., ID].astype(np.int64)),
+        ids=torch.from_numpy(padded(ID, np.int64)),
         real=torch.from_numpy(real),
-        positions=torch.from_numpy(grid[..., POSITION].astype(np.int64)),
-        times=torch.from_numpy(grid[..., RECENCY : COUNT + 1].copy()),
+        positions=torch.from_numpy(padded(POSITION, np.int64)),
+        features={name: torch.from_numpy(padded(name, np.float32)) for name in examples.features},
         unit_of=torch.from_numpy(np.maximum(opens_unit.cumsum(1) - 1, 0)),
         units=torch.from_numpy(units),
         marks=torch.from_numpy(marks),
@@ -88,6 +98,7 @@ def collate(examples: Examples, rng: np.random.Generator | None = None) -> Batch
         labels=torch.from_numpy(examples.labels),
         targets=torch.from_numpy(examples.targets),
         weights=torch.from_numpy(examples.weights),
+        offsets=torch.from_numpy(examples.offsets),
         context=torch.from_numpy(examples.context),
         query=torch.from_numpy(examples.queries[:, :query_width].copy()),
         token_counts=examples.lengths,

@@ -30,7 +30,15 @@ def inference_batches(examples: Examples) -> list[Array]:
 
 
 @torch.no_grad()
-def for_both(
+def for_examples(examples: Examples, compute: Callable[[Batch], Tensor], device: torch.device) -> Array:
+    """[examples, ...], from a function that gives [B, ...]."""
+    batches = inference_batches(examples)
+    results = [compute(collate(examples.take(rows)).to(device)).float().cpu().numpy() for rows in batches]
+    return np.asarray(np.concatenate(results)[np.argsort(np.concatenate(batches))])
+
+
+@torch.no_grad()
+def for_examples_and_tokens(
     examples: Examples, compute: Callable[[Batch], tuple[Tensor, Tensor]], device: torch.device
 ) -> tuple[Array, Array]:
     """[examples, ...] and [tokens], from a function that gives [B, ...] and [B, U]."""
@@ -40,20 +48,14 @@ def for_both(
         batch = collate(examples.take(rows)).to(device)
         whole, units = compute(batch)
         by_example.append(whole.float().cpu().numpy())
-        by_token[ranges(starts[rows], examples.lengths[rows])] = (
-            batch.per_token(units)[batch.real].float().cpu().numpy()
-        )
+        tokens = batch.per_token(units)[batch.real]
+        by_token[ranges(starts[rows], examples.lengths[rows])] = tokens.float().cpu().numpy()
     return np.concatenate(by_example)[np.argsort(np.concatenate(batches))], by_token
 
 
-def for_examples(examples: Examples, compute: Callable[[Batch], Tensor], device: torch.device) -> Array:
-    return for_both(examples, lambda batch: (compute(batch), batch.marks), device)[0]
-
-
 def for_tokens(examples: Examples, compute: Callable[[Batch], Tensor], device: torch.device) -> Array:
+    """[tokens], from a function that gives [B, U]."""
     filled = examples.take(examples.lengths > 0)
-    return (
-        for_both(filled, lambda batch: (batch.labels, compute(batch)), device)[1]
-        if len(filled)
-        else np.zeros(0, np.float32)
-    )
+    if not len(filled):
+        return np.zeros(0, np.float32)
+    return for_examples_and_tokens(filled, lambda batch: (batch.labels, compute(batch)), device)[1]

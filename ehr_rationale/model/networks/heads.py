@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.embeddings import risk_direction
-from ehr_rationale.model.networks.encoder import Blueprint, Encoder
-from ehr_rationale.model.networks.screen import Screen
+from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.model.networks.encoder import Encoder
+from ehr_rationale.tokens.examples import SCORE
 
-# What a token adds is scaled down, so that one optimiser step does not move a long sum far.
-VOTE_SCALE, VOTE_START = 0.25, 0.1
+# A token's shift is scaled down, so that one optimiser step does not move a long sum far. Saved runs rely on it.
+SHIFT_SCALE = 0.25
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -25,57 +25,56 @@ class Revision(nn.Module):
         super().__init__()
         self.linear = _zeroed(nn.Linear(width, 2))
 
-    def forward(self, states: Tensor, prior: Tensor) -> Tensor:
-        scale, shift = self.linear(states).unbind(-1)
-        return prior * (1 + scale) + shift * VOTE_SCALE  # type: ignore[no-any-return]
+    def forward(self, states: Tensor, scores: Tensor) -> Tensor:
+        scale, shift = self.linear(states).float().unbind(-1)
+        return scores * (1 + scale) + shift * SHIFT_SCALE  # type: ignore[no-any-return]
 
 
 class Selector(nn.Module):
     """Scores every unit in the context of the others."""
 
-    def __init__(self, blueprint: Blueprint, screen: Screen) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self._screen = (screen,) if blueprint.settings.screen else ()
-        self.encoder = Encoder(blueprint, screen)
-        self.head = Revision(self.encoder.width) if self._screen else nn.Linear(self.encoder.width, 1)
+        self.encoder = Encoder(blueprint)
+        self.head = Revision(self.encoder.width) if blueprint.settings.screen else nn.Linear(self.encoder.width, 1)
 
     def forward(self, batch: Batch) -> Tensor:
         """[B, U]"""
         states = self.encoder(batch).tokens
-        scores = self.head(states, self._screen[0](batch).abs()) if self._screen else self.head(states)[..., 0]
-        return batch.per_unit(scores.float())
+        if isinstance(self.head, Revision):
+            return batch.per_unit(self.head(states, batch.features[SCORE].abs()))
+        return batch.per_unit(self.head(states)[..., 0].float())
 
 
 class Predictor(nn.Module):
-    """Classifies from the kept units alone. Behind a screen, each of them also casts a vote in log odds."""
+    """Classifies from the kept units alone. Behind a screen it starts as the sum of their scores, and revises it."""
 
-    def __init__(self, blueprint: Blueprint, screen: Screen) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self._screen = (screen,) if blueprint.settings.screen else ()
-        self.encoder = Encoder(blueprint, screen)
+        self.encoder = Encoder(blueprint)
         self.head = nn.Linear(self.encoder.width, blueprint.space.classes)
-        if self._screen:
+        self.votes = Revision(self.encoder.width) if blueprint.settings.screen else None
+        if self.votes is not None:
             _zeroed(self.head)
-            self.votes = _zeroed(nn.Linear(self.encoder.width, 1))
-            self.votes.weight.data += VOTE_START * risk_direction(self.encoder.width)
 
     def forward(self, batch: Batch, keep: Tensor | None = None) -> Tensor:
         """[B, classes]"""
         encoding = self.encoder(batch, keep)
         logits: Tensor = self.head(encoding.pooled).float()
-        if not self._screen:
+        if self.votes is None:
             return logits
         weights = batch.real if keep is None else batch.per_token(keep)
-        added = VOTE_SCALE * (self.votes(encoding.tokens)[..., 0].float() * weights).sum(1)
-        return logits + nn.functional.pad((added + self._screen[0].offset(batch))[:, None], (1, 0))
+        votes = self.votes(encoding.tokens, batch.features[SCORE])
+        log_odds = batch.offsets + (votes * weights).sum(1)
+        return logits + nn.functional.pad(log_odds[:, None], (1, 0))
 
 
 class Explainer(nn.Module):
     """ExPred's first stage: one encoder under a task head and a GRU token head."""
 
-    def __init__(self, blueprint: Blueprint, screen: Screen) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.encoder = Encoder(blueprint, screen)
+        self.encoder = Encoder(blueprint)
         width = self.encoder.width
         self.task = nn.Sequential(
             nn.Dropout(0.1), nn.Linear(width, 256), nn.Tanh(), nn.Linear(256, blueprint.space.classes)

@@ -10,13 +10,6 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.model.networks.batch import Batch
 
 
-def allowance(budget: float, unit_counts: Array) -> Array:
-    """Units that each example may keep, for a budget that is a count (1 or more) or a share."""
-    # Rounding first stops 0.1 * 30 from becoming 4.
-    allowed = budget if budget >= 1 else np.ceil(np.round(budget * unit_counts, 6))
-    return np.asarray(np.minimum(allowed, unit_counts), dtype=np.int64)
-
-
 def top_units(batch: Batch, scores: Tensor, counts: Array) -> Tensor:
     """[B, U]: the `counts` highest scores of each example."""
     order = scores.masked_fill(~batch.units, -torch.inf).argsort(dim=1, descending=True, stable=True)
@@ -47,6 +40,6 @@ def pack(batch: Batch, kept: Tensor, most_units: Array) -> Batch:
         ids=batch.ids.gather(1, index),
         real=kept_tokens.gather(1, index),
         positions=batch.positions.gather(1, index),
-        times=batch.times.gather(1, index[..., None].expand(-1, -1, batch.times.shape[2])),
+        features={name: values.gather(1, index) for name, values in batch.features.items()},
         unit_of=batch.unit_of.gather(1, index),
     )

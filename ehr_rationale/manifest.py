@@ -10,7 +10,7 @@ from typing import Any
 from ehr_rationale.errors import RunError
 from ehr_rationale.files import write_json
 
-FORMAT = 1
+FORMAT = 2
 # Larger patient files are checked by size alone, to keep `explain` quick. Weights are always checked in full.
 HASHED_BYTES = 32 << 20
 
@@ -26,9 +26,12 @@ def seal(manifest: Path, files: Iterable[Path], content: dict[str, Any]) -> None
         for path in sorted(files)
         if path.is_file()
     }
-    write_json(
-        manifest, {"format": FORMAT, "finished": dt.datetime.now(dt.UTC).isoformat(), **content, "files": listing}
-    )
+    content = {"format": FORMAT, "finished": dt.datetime.now(dt.UTC).isoformat(), **content, "files": listing}
+    write_json(manifest, content | {"checksum": _checksum(content)})
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def damaged(folder: Path, cause: str) -> RunError:
@@ -51,6 +54,10 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 def unseal(manifest: Path) -> dict[str, Any]:
     content = read_versioned(manifest)
+    checksum = content.pop("checksum", None)
+    # Format 1 had none.
+    if (checksum or content["format"] > 1) and checksum != _checksum(content):
+        raise damaged(manifest.parent, f"{manifest.name} is not as it was saved")
     if not isinstance(content.get("files"), dict):
         raise damaged(manifest.parent, f"{manifest.name} lists no files")
     for name, entry in content["files"].items():

@@ -1,0 +1,36 @@
+"""`predict` for text: ERASER's results for documents."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ehr_rationale.api.text_task import documents_for, results
+from ehr_rationale.evaluation.eraser import with_span_first
+from ehr_rationale.exports import check_output
+from ehr_rationale.files import write_text
+from ehr_rationale.observer import Observer
+from ehr_rationale.runs.models import load_model
+from ehr_rationale.runs.run import Run
+from ehr_rationale.training.processes import gathered, new_accelerator, on_main
+
+
+def predict_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
+    model = load_model(run.model_folder)
+    return pl.DataFrame(results(model, documents_for(model, text, split, options)).rows(), infer_schema_length=None)
+
+
+def predict_text_to(
+    out: Path, run: Run, text: Path, split: str | None, options: Mapping[str, Any], observer: Observer
+) -> int:
+    check_output(out, [text], (".jsonl",))
+    accelerator = new_accelerator()
+    model = load_model(run.model_folder, accelerator.device)
+    documents = documents_for(model, text, split, options)
+    share = documents[accelerator.process_index :: accelerator.num_processes]
+    shares = gathered(accelerator, results(model, share, observer).rows() if share else [])
+    lines = (json.dumps(row) + "\n" for row in with_span_first([row for rows in shares for row in rows]))
+    on_main(accelerator, lambda: write_text(out, "".join(lines)))
+    return len(documents)

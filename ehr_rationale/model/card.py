@@ -1,0 +1,44 @@
+"""What a model says about itself. Nothing here is about any one patient, and nothing needs torch."""
+
+from importlib.metadata import version
+from platform import python_version
+from typing import Literal
+
+from pydantic import Field
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.model.outcome import Outcome
+from ehr_rationale.settings import Settings
+from ehr_rationale.settings.base import Frozen
+from ehr_rationale.tokens.spec import FactSpec
+
+_PACKAGES = ("ehr-rat", "torch", "transformers", "accelerate", "polars", "scikit-learn", "lightgbm", "numpy")
+
+
+def _versions() -> dict[str, str]:
+    return {"python": python_version(), **{name: version(name) for name in _PACKAGES}}
+
+
+class DroppedFact(Frozen):
+    """A fact whose effect differed between sites, and that the model therefore never reads."""
+
+    token: int
+    effects: dict[str, float | None]  # log odds at each site; None where too few patients had it
+
+
+class Card(Frozen):
+    kind: Literal["codes", "text"]
+    settings: Settings
+    spec: FactSpec | None = None
+    classes: tuple[str, ...] = ("control", "case")
+    outcome: Outcome = Outcome()
+    dropped: tuple[DroppedFact, ...] = ()
+    # Pairs of tokens that travel together so closely that the data cannot say which of them is the reason.
+    twins: tuple[tuple[int, int], ...] = ()
+    versions: dict[str, str] = Field(default_factory=_versions)
+
+    @property
+    def facts(self) -> FactSpec:
+        if self.spec is None:
+            raise InputError("This run was trained on text. Give it --text, or choose another --run.")
+        return self.spec

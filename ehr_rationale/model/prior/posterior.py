@@ -1,0 +1,179 @@
+"""Logistic regression under a spike-and-slab prior whose shape is learned from the data.
+
+Where a few columns matter, the prior learns that most are exactly zero and chance findings get almost no weight.
+Where many matter a little, it acts as a ridge. So there is no penalty to cross-validate, no seed, and every weight
+comes with its uncertainty. The posterior is found by expectation propagation on the likelihood's quadratic
+approximation, over the columns that the rest leave something to explain.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.special import expit, log_ndtr, logit
+
+from ehr_rationale.arrays import Array
+
+# The slab is a mixture of half-normals of these scales, in log odds, on each side of zero.
+SCALES = np.array([0.05, 0.15, 0.4, 1.0])
+SLABS = np.r_[SCALES, -SCALES]
+# Before the data speak: the spike's share, and how many columns that opinion is worth.
+SPIKE_SHARE, PRIOR_COLUMNS = 0.9, 20
+ROUNDS, SWEEPS, DAMPING = 8, 6, 0.5
+MAX_ACTIVE, MAX_ENTERING = 900, 300
+MIN_GAIN = 0.1  # in standard errors: a column with a smaller posterior mean is left at zero
+FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
+MAX_STEP = 2.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    fixed: Array  # [examples, few]: always in, and barely shrunk. Its rows each sum to one in the intercepts
+    columns: sparse.csc_array
+    kinds: Array  # [columns]: those of one kind share a prior
+    is_raising: Array  # [columns]: the weight may not be negative
+    labels: Array
+    weights: Array
+
+
+class Posterior(NamedTuple):
+    fixed: Array
+    active: Array  # the columns that have a weight
+    means: Array  # [active]
+    covariance: Array  # [active, active]
+    log_odds: Array  # [examples]
+
+
+class _Evidence:
+    """What the data say of each weight, a normal estimate, set against each part of the prior."""
+
+    def __init__(self, estimates: Array, precisions: Array, is_raising: Array) -> None:
+        estimates, noise = estimates[:, None], 1 / precisions[:, None]
+        shrinkage, side = SLABS**2 / (SLABS**2 + noise), np.sign(SLABS)
+        centre, spread = estimates * shrinkage, np.sqrt(noise * shrinkage)
+        depth = side * centre / spread
+        log_inside = log_ndtr(depth)
+        pull = np.exp(-(depth**2) / 2 - log_inside) / np.sqrt(2 * np.pi)
+        self._means = centre + side * spread * pull
+        self._squares = self._means**2 + spread**2 * np.maximum(1 - pull * (pull + depth), 0)
+        log_odds = np.log(2) + np.log1p(-shrinkage) / 2 + depth**2 / 2 + log_inside
+        log_odds = np.pad(np.where(is_raising[:, None] & (side < 0), -np.inf, log_odds), ((0, 0), (1, 0)))
+        self.likelihoods = np.exp(log_odds - log_odds.max(1, keepdims=True))  # [columns, spike + slabs]
+
+    def moments(self, prior: Array) -> tuple[Array, Array]:
+        shares = self.likelihoods * prior
+        shares = shares[:, 1:] / shares.sum(1, keepdims=True)
+        means = (shares * self._means).sum(1)
+        return means, np.maximum((shares * self._squares).sum(1) - means**2, 1 / MAX_PRECISION)
+
+
+def _learned_prior(likelihoods: Array, kinds: Array) -> Array:
+    """[columns, spike + slabs]: each kind's mixture, by expectation maximisation."""
+    opinion = np.r_[SPIKE_SHARE, np.full(len(SLABS), (1 - SPIKE_SHARE) / len(SLABS))]
+    priors = np.empty_like(likelihoods)
+    for kind in np.unique(kinds):
+        members, prior = likelihoods[kinds == kind], opinion
+        for _ in range(100):
+            counts = prior * (members.T @ (1 / (members @ prior))) + PRIOR_COLUMNS * opinion
+            prior = counts / counts.sum()
+        priors[kinds == kind] = prior
+    return priors
+
+
+def _gram(columns: sparse.csc_array, curvature: Array) -> Array:
+    scaled = sparse.csr_array(sparse.diags_array(np.sqrt(curvature).astype(np.float32)) @ columns)
+    # Sparse products cost about a hundred times more for each multiplication.
+    if 100 * (np.diff(scaled.indptr).astype(float) ** 2).sum() < scaled.shape[0] * scaled.shape[1] ** 2:
+        return np.asarray((scaled.T @ scaled).toarray(), float)
+    blocks = (scaled[start : start + 8192].toarray() for start in range(0, scaled.shape[0], 8192))
+    return np.asarray(sum((block.T @ block).astype(float) for block in blocks))
+
+
+class _Fit:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, count = problem, problem.columns.shape[1]
+        self._squares = problem.columns.power(2)
+        rate = np.average(problem.labels, weights=problem.weights).clip(1e-4, 1 - 1e-4)
+        self.fixed = np.linalg.lstsq(problem.fixed, np.full(len(problem.labels), logit(rate)))[0]
+        self.means, self.active, self.covariance = np.zeros(count), np.zeros(0, np.int64), np.zeros((0, 0))
+        # The normal that stands in for each column's prior, and what the data say of the column given the others.
+        self._precisions, self._shifts = np.ones(count), np.zeros(count)
+        self._estimates, self._information = np.zeros(count), np.ones(count)
+        self._prior = np.zeros((count, 1 + len(SLABS)))
+
+    @property
+    def log_odds(self) -> Array:
+        return np.asarray(
+            self._problem.fixed @ self.fixed + self._problem.columns[:, self.active] @ self.means[self.active]
+        )
+
+    def _slope_and_curvature(self) -> tuple[Array, Array]:
+        risks, problem = expit(self.log_odds), self._problem
+        return problem.weights * (problem.labels - risks), problem.weights * risks * (1 - risks)
+
+    def choose_columns(self) -> None:
+        """Learn the prior from all columns, and activate those that it gives a weight worth having."""
+        problem, (slope, curvature) = self._problem, self._slope_and_curvature()
+        centres = problem.columns.T @ curvature / curvature.sum()
+        information = np.maximum(self._squares.T @ curvature - centres**2 * curvature.sum(), 1e-6)
+        is_idle = ~np.isin(np.arange(len(information)), self.active)
+        self._information[is_idle] = information[is_idle]
+        self._estimates[is_idle] = ((problem.columns.T @ slope - centres * slope.sum()) / information)[is_idle]
+        evidence = _Evidence(self._estimates, self._information, problem.is_raising)
+        self._prior = _learned_prior(evidence.likelihoods, problem.kinds)
+        means, variances = evidence.moments(self._prior)
+        gains = np.abs(means) * np.sqrt(information)
+        best = np.argsort(-gains, kind="stable")[: (gains > MIN_GAIN).sum()]
+        entering = best[is_idle[best]][:MAX_ENTERING]
+        self._precisions[entering], self._shifts[entering] = 1 / (means**2 + variances)[entering], 0
+        self.active = np.sort(best[~is_idle[best] | np.isin(best, entering)][:MAX_ACTIVE])
+        self.means[~np.isin(np.arange(len(gains)), self.active)] = 0
+
+    def step(self) -> None:
+        """One Newton step. The fixed columns are solved out, which leaves a normal likelihood for the rest."""
+        problem, active, (slope, curvature) = self._problem, self.active, self._slope_and_curvature()
+        columns, weighted = problem.columns[:, active], problem.fixed * curvature[:, None]
+        inverse = np.linalg.inv(problem.fixed.T @ weighted + FIXED_PRECISION * np.eye(len(self.fixed)))
+        cross, fixed_slope = columns.T @ weighted, problem.fixed.T @ slope - FIXED_PRECISION * self.fixed
+        change = np.zeros(len(active))
+        if len(active):
+            gram = _gram(columns, curvature) - cross @ inverse @ cross.T
+            target = columns.T @ slope - cross @ inverse @ fixed_slope + gram @ self.means[active]
+            change = self._propagate(gram, target) - self.means[active]
+        fixed_change = inverse @ (fixed_slope - cross.T @ change)
+        # Far from the fit a quadratic overshoots.
+        moved = problem.fixed @ fixed_change + columns @ change
+        size = min(1.0, MAX_STEP / max(np.quantile(np.abs(moved), 0.99), 1e-9))
+        self.fixed += size * fixed_change
+        self.means[active] += size * change
+
+    def _propagate(self, gram: Array, target: Array) -> Array:
+        active = self.active
+        precisions, shifts = self._precisions[active], self._shifts[active]
+        for _ in range(SWEEPS):
+            root = linalg.lapack.dtrtri(linalg.cholesky(gram + np.diag(precisions), lower=True), lower=True)[0]
+            means, variances = root.T @ (root @ (target + shifts)), (root**2).sum(0)
+            information = np.maximum(1 / variances - precisions, 1e-3)
+            estimates = (means / variances - shifts) / information
+            evidence = _Evidence(estimates, information, self._problem.is_raising[active])
+            wanted_means, wanted_variances = evidence.moments(self._prior[active])
+            wanted = (1 / wanted_variances - information).clip(MIN_PRECISION, MAX_PRECISION)
+            shifts += DAMPING * (wanted_means * (information + wanted) - estimates * information - shifts)
+            precisions += DAMPING * (wanted - precisions)
+        self._precisions[active], self._shifts[active] = precisions, shifts
+        self._estimates[active], self._information[active] = estimates, information
+        self.covariance = root.T @ root
+        return np.asarray(means)
+
+
+def fit_posterior(problem: Problem) -> Posterior:
+    fit = _Fit(problem)
+    for _ in range(3):
+        fit.step()
+    for _ in range(ROUNDS if problem.columns.shape[1] else 0):
+        fit.choose_columns()
+        fit.step()
+    fit.step()
+    covariance = fit.covariance if len(fit.active) else np.zeros((0, 0))
+    return Posterior(fit.fixed, fit.active, fit.means[fit.active], covariance, fit.log_odds)

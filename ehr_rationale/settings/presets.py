@@ -1,0 +1,37 @@
+"""Defaults that follow from the method, the preset and the kind of data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ehr_rationale.settings.training import NO_CAP
+
+_TEXT = {
+    "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "patience": 3,
+    "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1,
+    "max_flips": 4, "refit_unfiltered": False, "averaging": 0.1, "explainer_epochs": 1,
+}  # fmt: skip
+_PAPERS = {
+    "token_per": "event", "codes_only": True, "share_eras": False, "hierarchy": False, "keep_positions": True,
+    "pooling": "start", "screen": False, "objective": "equation3", "budget": 0.1, "epochs": 10, "patience": 3,
+    "max_flips": None, "dropout": 0.1, "weight_decay": 0.0, "refit_unfiltered": False, "learning_rate": 5e-4,
+    "batch_size": 256, "averaging": 0.0, "explainer_epochs": None,
+}  # fmt: skip
+_EXPRED_PAPER = {"wildcards": True, "batch_size": 16, "pretrained_learning_rate": 1e-5}
+
+
+def defaults_for(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
+    method, is_paper = chosen.get("method", "causal"), chosen.get("preset") == "paper"
+    defaults: dict[str, Any] = {}
+    if method == "vib" or (method == "causal" and chosen.get("objective", "necessity") != "necessity"):
+        defaults |= {"budget": 0.1}
+    if text:
+        defaults |= _TEXT | {"keep_positions": method != "expred"}
+    if is_paper:
+        defaults |= _PAPERS
+    if is_paper and text:
+        defaults |= {"window": 512}
+    if is_paper and method == "expred":
+        defaults |= _EXPRED_PAPER
+    if method == "expred" and (text or is_paper):
+        defaults |= {"budget": NO_CAP}
+    return defaults

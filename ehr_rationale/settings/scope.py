@@ -1,0 +1,40 @@
+"""Which training settings have no effect on a given model, and why."""
+
+from collections.abc import Iterable, Iterator
+
+from ehr_rationale.settings.training import GROUPS, Training
+
+# Still accepted, since programs and saved runs name them.
+RETIRED = {"adaptive_screen": "the screen no longer has a second pass"}
+_OWN_GROUPS = {
+    "necessity": {"necessity"},
+    "equation3": {"bottleneck", "causal_term"},
+    "bounded": {"bottleneck", "causal_term"},
+    "vib": {"bottleneck"},
+    "expred": {"expred"},
+    "full": set(),
+}
+
+
+def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]:
+    method = f"--objective {training.objective}" if training.method == "causal" else f"--method {training.method}"
+    for group in set().union(*_OWN_GROUPS.values()) - _OWN_GROUPS[training.recipe]:
+        yield GROUPS[group].model_fields, f"{method} does not use it"
+    if training.method != "causal":
+        yield ["objective"], "it belongs to --method causal"
+    if training.method == "full":
+        yield ["budget"], "--method full selects nothing"
+    if training.recipe in ("necessity", "full"):
+        yield ["mark_weight"], f"{method} does not use it"
+    if not training.screen:
+        yield ["anchor"], "there is no screen"
+    if training.network.encoder:
+        yield ["width", "layers"], "the pretrained encoder has its own size"
+    else:
+        yield ["pretrained_learning_rate"], "there is no pretrained --encoder"
+    if text:
+        yield [*GROUPS["facts"].model_fields, "prevalence", "outcome_name", "allow_leak"], "it is for claims, not text"
+
+
+def idle_settings(training: Training, text: bool) -> dict[str, str]:
+    return {name: reason for names, reason in _idle(training, text) for name in names} | RETIRED

@@ -1,0 +1,163 @@
+"""Fitting a model of facts: what comes before its networks, and after them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.model.calibrating import fit_outcome
+from ehr_rationale.model.card import Card, DroppedFact
+from ehr_rationale.model.censoring import FollowUp, Status, statuses
+from ehr_rationale.model.fitted import Model, threads_for
+from ehr_rationale.model.methods.base import Method
+from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.model.outcome import probability
+from ehr_rationale.model.prior.fitting import Screening, fit_screen
+from ehr_rationale.model.prior.twins import twins
+from ehr_rationale.observer import Observer
+from ehr_rationale.pretraining.vectors import CodeVectors
+from ehr_rationale.schema import TEST, TRAIN, VAL
+from ehr_rationale.settings import Settings
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.examples import Examples, Splits
+from ehr_rationale.tokens.facts import CodeTokenizer
+from ehr_rationale.tokens.marks import Marks
+from ehr_rationale.training.fitting import TrainingInput
+
+CALIBRATION_EXAMPLES = 50_000
+# The screen's opinion weighs as much as the labels of a cohort with this many cases.
+ANCHOR_CASES = 1500
+EARLIER_SHARES = (0.25, 0.5, 0.75)  # of the horizon
+MIN_SITE_PATIENTS = 11
+
+
+def follow_up_of(people: pl.DataFrame) -> FollowUp:
+    return FollowUp(people["followup_days"].to_numpy(), people["event"].to_numpy())
+
+
+def _with_censoring(
+    examples: Examples, cohort: Cohort, tokenizer: CodeTokenizer, horizon: int
+) -> tuple[Examples, dict[int, Status]]:
+    """Weights for the training and validation examples, which owe nothing to the test patients."""
+    rows = np.flatnonzero(cohort.examples["split"] != TEST)
+    days = sorted({round(share * horizon) for share in EARLIER_SHARES} - {0, horizon})
+    found = statuses(examples.take(rows), tokenizer.space, follow_up_of(cohort.examples).take(rows), horizon, days)
+
+    def for_everyone(values: Array) -> Array:
+        spread = np.zeros(len(examples), values.dtype)
+        spread[rows] = values
+        return spread
+
+    by_day = {day: Status(*map(for_everyone, status)) for day, status in found.items()}
+    return replace(examples, weights=by_day.pop(horizon).weights.astype(np.float32)), by_day
+
+
+@dataclass(frozen=True)
+class FactFit:
+    """Everything that is learned without gradients."""
+
+    cohort: Cohort
+    settings: Settings
+    tokenizer: CodeTokenizer
+    examples: Examples  # the whole cohort's, screened
+    screening: Screening | None
+    earlier: dict[int, Status]  # with follow-up times, each example's status by days before the horizon
+
+    @classmethod
+    def of(
+        cls,
+        cohort: Cohort,
+        settings: Settings,
+        observer: Observer,
+        marks: Marks | None = None,
+        folder: Path | None = None,
+    ) -> "FactFit":
+        """Given a folder, tokens wait there and not in memory."""
+        training, earlier = settings.training, {}
+        observer.begin("Encoding histories")
+        pretrained = CodeVectors.load(Path(training.facts.pretrained)) if training.facts.pretrained else None
+        tokenizer = CodeTokenizer.fit(cohort, training, pretrained)
+        examples = tokenizer.examples(cohort, folder, marks)
+        if getattr(settings.design, "time_to_event", False):
+            observer.begin("Allowing for people who left")
+            examples, earlier = _with_censoring(examples, cohort, tokenizer, settings.design.horizon or 0)
+        if not training.screen:
+            return cls(cohort, settings, tokenizer, examples, None, earlier)
+        observer.begin("Screening facts")
+        train = examples.take(np.flatnonzero(cohort.examples["split"] == TRAIN))
+        screening = fit_screen(train, tokenizer.space, training.necessity.raising_only)
+        return cls(cohort, settings, tokenizer, screening.screen.applied(examples), screening, earlier)
+
+    def rows(self, split: str) -> Array:
+        rows = np.flatnonzero(self.cohort.examples["split"] == split)
+        return self.rows(TRAIN) if split == VAL and not self.examples.weights[rows].any() else rows
+
+    @property
+    def splits(self) -> Splits:
+        """Those whose outcome was seen."""
+        parts = (self.examples.take(self.rows(split)) for split in (TRAIN, VAL))
+        return Splits(*(part.take(part.weights > 0) for part in parts))
+
+    def training_input(self) -> TrainingInput:
+        training, space, splits = self.settings.training, self.tokenizer.space, self.splits
+        if self.screening is None:
+            return TrainingInput(splits, Blueprint.new(training, space))
+        cases = np.bincount(splits.train.labels, minlength=2).min()
+        anchor = ANCHOR_CASES / (ANCHOR_CASES + cases) if training.anchor else 0
+        guided = Splits(*(self._guided(part, self.screening, anchor) for part in splits))
+        return TrainingInput(guided, Blueprint.new(training, space, splits.train))
+
+    @staticmethod
+    def _guided(examples: Examples, screening: Screening, anchor: float) -> Examples:
+        """The networks start from each site's own rate, so that they need not learn it from its habits.
+
+        Their labels are drawn towards the screen's risk: the fewer the cases, the less noise is left to fit.
+        """
+        site_offsets = np.pad(screening.site_offsets, (0, examples.sites.max()))[examples.sites]
+        risks = probability(screening.screen.log_odds(examples) + site_offsets)
+        targets = (1 - anchor) * examples.labels + anchor * risks
+        return replace(examples, offsets=examples.offsets + site_offsets, targets=targets.astype(np.float32))
+
+    def model(self, method: Method) -> Model:
+        """With the trained method, calibrated."""
+        rows, splits = self.rows(VAL), self.splits
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:CALIBRATION_EXAMPLES])
+        val, screen = self.examples.take(rows), self.screening and self.screening.screen
+        with threads_for(self.settings.training.network):
+            shown = method.rationales(val)
+            logits = method.logits(shown)
+        outcome = fit_outcome(
+            logits,
+            val,
+            shown,
+            base_rate=float(sum(p.weights @ p.labels for p in splits) / sum(p.weights.sum() for p in splits)),
+            prevalence=self.settings.training.prevalence,
+            screen=screen,
+            earlier={day: Status(labels[rows], weights[rows]) for day, (labels, weights) in self.earlier.items()},
+        )
+        card = Card(
+            kind="codes",
+            settings=self.settings,
+            spec=self.tokenizer.spec,
+            outcome=outcome,
+            dropped=self._dropped(),
+            twins=tuple(twins(splits.train, self.tokenizer.space)) if screen else (),
+        )
+        return Model(card, self.tokenizer, method, screen)
+
+    def _dropped(self) -> tuple[DroppedFact, ...]:
+        if self.screening is None or not self.screening.shortcuts:
+            return ()
+        names = self.cohort.examples["site"].fill_null("").unique().sort()
+        return tuple(
+            DroppedFact(
+                token=shortcut.node,
+                effects={
+                    name: None if np.isnan(effect) or carriers < MIN_SITE_PATIENTS else round(float(effect), 2)
+                    for name, effect, carriers in zip(names, shortcut.effects, shortcut.carriers, strict=False)
+                },
+            )
+            for shortcut in self.screening.shortcuts
+        )
