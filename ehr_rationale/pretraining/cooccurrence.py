@@ -14,6 +14,7 @@ from ehr_rationale.observer import Observer
 from ehr_rationale.pretraining.histories import MIN_PATIENTS, Histories
 from ehr_rationale.pretraining.vectors import CODES, CodeVectors
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.vocab.titles import describe
 
 Matrix = NDArray[np.float32]
 
@@ -61,7 +62,8 @@ def spread(histories: Histories, vectors: Matrix) -> float:
         patients += len(summed)
         sums += summed.sum(axis=0, dtype=np.float64)
         squares += np.square(summed).sum(axis=0, dtype=np.float64)
-    return float(np.sqrt(max(0, np.mean(squares / patients - (sums / patients) ** 2))))
+    variances = squares / patients - (sums / patients) ** 2
+    return float(np.sqrt(variances.clip(min=0).mean()))
 
 
 def learn_vectors(cohort: Cohort, observer: Observer, width: int = WIDTH) -> CodeVectors:
@@ -82,6 +84,7 @@ def learn_vectors(cohort: Cohort, observer: Observer, width: int = WIDTH) -> Cod
         )
     # In order of code, so that the file does not rank them by their counts.
     order = sorted(range(len(vectors)), key=histories.nodes.__getitem__)
-    rows = [(*histories.nodes[node], cohort.terminology.describe(*histories.nodes[node])) for node in order]
+    # Only the titles that ship: an extract's own descriptions may be free text about one patient.
+    rows = [(*histories.nodes[node], describe(*histories.nodes[node])) for node in order]
     about = {"method": "co-occurrence", "patients": patients, "min_patients": MIN_PATIENTS}
     return CodeVectors(pl.DataFrame(rows, schema=CODES, orient="row"), vectors[order] / np.float32(scale), about)

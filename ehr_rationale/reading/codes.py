@@ -119,7 +119,8 @@ def _by_column(spelling: Spelling) -> str | None:
 
 def _without_fillers(entries: list[_Entry], where: str) -> list[_Entry]:
     """In a system of the user's own, 0 may be a code."""
-    kept, fillers = [], []
+    kept: list[_Entry] = []
+    fillers: list[_Entry] = []
     for entry in entries:
         stated = entry.spelling.stated
         is_public = stated is None or systems.is_known_system(stated)
