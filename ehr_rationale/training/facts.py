@@ -83,12 +83,13 @@ class FactFit:
         if getattr(settings.design, "time_to_event", False):
             observer.begin("Allowing for people who left")
             examples, earlier = _with_censoring(examples, cohort, tokenizer, settings.design.horizon or 0)
+        unscreened = cls(cohort, settings, tokenizer, examples, None, earlier)
         if not training.screen:
-            return cls(cohort, settings, tokenizer, examples, None, earlier)
+            return unscreened
         observer.begin("Screening facts")
-        train = examples.take(np.flatnonzero(cohort.examples["split"] == TRAIN))
-        screening = fit_screen(train, tokenizer.space, training.necessity.raising_only)
-        return cls(cohort, settings, tokenizer, screening.screen.applied(examples), screening, earlier)
+        train, val = unscreened.splits
+        screening = fit_screen(train, tokenizer.space, val, training.necessity.raising_only)
+        return replace(unscreened, examples=screening.screen.applied(examples), screening=screening)
 
     def rows(self, split: str) -> Array:
         rows = np.flatnonzero(self.cohort.examples["split"] == split)

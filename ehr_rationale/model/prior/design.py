@@ -10,35 +10,34 @@ from ehr_rationale.model.prior.bases import BASES, COURSE, OCCURRENCE
 from ehr_rationale.tokens.examples import HIGHEST, ID, LOWEST, Examples, TokenSpace
 
 MIN_EXAMPLES = 5
-# A test that most patients have is taken to be typical where it is absent, so that a page need not show it.
-ROUTINE_SHARE = 0.5
+DOMINANT_SHARE = 0.8
+# A test that nearly all patients have is taken to be typical where it is absent, so that a page need not show it.
+ROUTINE_SHARE = 0.9
 # A column that differs from another in fewer examples than this share is the same column.
 NEARLY_ALL = 0.98
 
 
-def under_matrix(space: TokenSpace) -> sparse.csr_array:
-    """[ids, ids]: 1 where the row's id is, or is a kind of, the column's. Being any fact at all is no reason."""
+def _under(space: TokenSpace, is_routine: Array) -> sparse.csr_array:
+    """[ids, ids]: 1 where the row's id is, or is a kind of, the column's. A routine test counts towards nothing."""
     assert space.lineage is not None
-    ids, depths = np.nonzero(space.lineage)
-    nodes = space.lineage[ids, depths]
-    told = nodes != space.unknown
-    return sparse.csr_array(
-        (np.ones(told.sum(), np.float32), (ids[told], nodes[told])), shape=(len(space.lineage),) * 2
-    )
+    ids, depths = np.nonzero(space.lineage * ~is_routine[:, None])
+    cells = (np.ones(len(ids), np.float32), (ids, space.lineage[ids, depths]))
+    return sparse.csr_array(cells, shape=(len(is_routine),) * 2)
 
 
-def _repeats_its_parent(carriers: Array, space: TokenSpace) -> Array:
-    """[ids]: of two nodes with the same patients the parent is kept, since it speaks for unseen siblings too."""
+def _repeats_a_child(carriers: Array, space: TokenSpace) -> Array:
+    """[ids]: nearly all of the node's patients are under one child, so nothing shows that the others are like it."""
     assert space.lineage is not None
-    parents = np.pad(space.lineage, ((0, 0), (0, 1)))[:, 1]
-    return np.asarray((carriers == carriers[parents]) & (parents != space.unknown))
+    parents, largest = np.pad(space.lineage, ((0, 0), (0, 1)))[:, 1], np.zeros(len(carriers))
+    np.maximum.at(largest, parents, carriers)
+    return np.asarray(largest >= DOMINANT_SHARE * carriers)
 
 
 @dataclass(frozen=True)
 class Design:
-    """Each array has one value for each column."""
-
+    under: sparse.csr_array  # [ids, ids]
     matrix: sparse.csc_array  # [examples, columns]
+    # The rest have one value for each column.
     nodes: Array
     bases: Array  # index into BASES
     centres: Array  # taken off the basis, so that a typical measurement's term is zero
@@ -48,13 +47,13 @@ class Design:
     @classmethod
     def of(cls, examples: Examples, space: TokenSpace) -> "Design":
         assert space.is_measured is not None
-        tokens, under = examples.columns(), under_matrix(space)
+        tokens = examples.columns()
         ids, size = tokens[ID], len(space.is_measured)
         rows = np.r_[0, examples.lengths.cumsum()].astype(np.int32)
         carriers = np.bincount(ids, minlength=size)
         is_routine = space.is_measured & (carriers >= ROUTINE_SHARE * len(examples))
-        under = sparse.csr_array(sparse.diags_array((~is_routine).astype(np.float32)) @ under)
-        is_redundant = _repeats_its_parent(under.T @ carriers, space)
+        under = _under(space, is_routine)
+        is_redundant = _repeats_a_child(under.T @ carriers, space)
         has_course = np.zeros(size, bool)
         if space.has_readings:
             has_course = np.bincount(ids, tokens[LOWEST] != tokens[HIGHEST], size) >= MIN_EXAMPLES
@@ -83,7 +82,7 @@ class Design:
                 continue
             parts.append(cls._part(by_id(values) @ under, shared, number, None, carriers))
         matrices, *described = zip(*parts, strict=True)
-        return cls(sparse.hstack(matrices, format="csc"), *map(np.concatenate, described))
+        return cls(under, sparse.hstack(matrices, format="csc"), *map(np.concatenate, described))
 
     @staticmethod
     def _part(
@@ -100,9 +99,8 @@ class Design:
             carriers[nodes] >= MIN_EXAMPLES,
         )
 
-    def reach(self, space: TokenSpace, columns: Array) -> sparse.csc_array:
+    def reach(self, columns: Array) -> sparse.csc_array:
         """[ids, len(columns)]: 1 where a column counts tokens of that id."""
-        under, nodes = under_matrix(space).tocsc(), self.nodes[columns]
-        own = sparse.eye_array(under.shape[0], format="csc")[:, nodes]
-        shared = sparse.diags_array(self.is_shared[columns].astype(float))
-        return sparse.csc_array((under[:, nodes] - own) @ shared + own)
+        size = self.under.shape[0]
+        own_then_shared = sparse.hstack([sparse.eye_array(size), self.under], format="csc")
+        return own_then_shared[:, self.nodes[columns] + size * self.is_shared[columns]]

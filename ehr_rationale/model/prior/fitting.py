@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.metrics.calibration import level_shift
 from ehr_rationale.model.prior.bases import BASES, OCCURRENCE, context_bases
 from ehr_rationale.model.prior.design import Design
 from ehr_rationale.model.prior.posterior import Posterior, Problem, fit_posterior
@@ -16,8 +17,11 @@ from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, TokenSpac
 
 MAX_EXAMPLES, MAX_TOKENS = 100_000, 1_200_000
 SITE_ROUNDS = 3
+MIN_WEIGHT, MIN_TERM = 0.03, 0.15  # log odds
+CHANCE_SHARE, CHANCE_CASES = 0.03, 80
+CLEAR_SCORE = 3.0
 # Kinds of column beyond the facts' own, which are numbered from zero.
-BENDS, VECTORS = -1, -2
+BENDS, VECTORS, READINGS, MARKED = -1, -2, -3, -4
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,8 @@ class _Fit:
             cells = (np.ones(sample.lengths.sum(), np.float32), (sample.owners(), sample.column(ID)))
             summed = sparse.csr_array(cells, shape=(len(sample), len(space.vectors))) @ space.vectors
         bends = context[:, CONTEXT:]
-        kinds = 4 * design.bases + 2 * design.is_shared + (design.is_recorded | ~design.is_shared)
-        kinds[marked[design.nodes] & (design.bases == 0)] = kinds.max(initial=0) + 1
+        kinds = np.where(design.bases < len(OCCURRENCE), 2 * design.bases + design.is_recorded, READINGS)
+        kinds[marked[design.nodes] & (design.bases == 0)] = MARKED
         self._edges = np.cumsum([len(kinds), bends.shape[1]])
         self.problem = Problem(
             fixed=np.column_stack([context[:, :CONTEXT], sample.sites[:, None] == self._sites]).astype(float),
@@ -86,10 +90,22 @@ class _Fit:
         by_basis = np.zeros((len(columns), len(BASES)))
         by_basis[np.arange(len(columns)), design.bases[columns]] = self.facts[columns]
         by_basis[:, 0] -= self.facts[columns] * design.centres[columns]
-        weights = design.reach(self._space, columns) @ by_basis
+        weights = design.reach(columns) @ by_basis
         if self._space.vectors is not None:
             weights[:, 0] += self._space.vectors @ self._directions
         return np.asarray(weights, np.float32)
+
+    def doubts(self) -> Array:
+        """[ids]: the chance that none of the columns behind an id's term has any effect."""
+        posterior = self.posterior
+        is_telling = posterior.active < self._edges[0]
+        columns = posterior.active[is_telling]
+        is_telling[is_telling] = ~self.design.is_shared[columns] | (np.abs(self.facts[columns]) >= MIN_WEIGHT)
+        log_null = np.log1p(-posterior.chances[is_telling].clip(max=1 - 1e-9))
+        doubts = np.exp(self.design.reach(posterior.active[is_telling]) @ log_null)
+        if self._space.vectors is not None:
+            doubts *= np.abs(self._space.vectors @ self._directions) < MIN_WEIGHT
+        return np.asarray(doubts)
 
     def variances(self) -> Array:
         """[ids]: the posterior variance of a token's term, averaged over tokens."""
@@ -104,7 +120,7 @@ class _Fit:
         covariances = second_moments - np.outer(*[values.sum(0) / max(1, len(values))] * 2)[pairs]
         is_shared = design.is_shared[columns]
         moments = np.where(np.outer(is_shared, is_shared), second_moments, covariances)
-        reach = design.reach(self._space, columns).tocsr()
+        reach = design.reach(columns).tocsr()
         spread = self.posterior.covariance[: len(columns), : len(columns)] * moments
         return np.asarray(reach.multiply(reach @ spread).sum(1).clip(min=0), np.float32)
 
@@ -117,7 +133,37 @@ class _Fit:
         return np.r_[context, self._bends, middle].astype(np.float32), offsets
 
 
-def fit_screen(train: Examples, space: TokenSpace, raising_only: bool = False) -> Screening:
+def _believable(screen: Screen, doubts: Array, sample: Examples) -> Array:
+    """[ids]: the surest facts, as many as keep the expected share of chance reasons on all pages within bounds.
+
+    With few cases hardly any fact is sure, and so strict a bound would leave little to predict from.
+    """
+    is_noticeable = np.abs(screen.terms(sample)) >= MIN_TERM
+    uses = np.bincount(sample.column(ID)[is_noticeable], minlength=len(doubts))
+    order = np.argsort(doubts, kind="stable")
+    chance_share = np.cumsum((uses * doubts)[order]) / np.maximum(np.cumsum(uses[order]), 1)
+    cases = max(1, np.bincount(sample.labels, minlength=2).min())
+    believable = np.zeros(len(doubts), bool)
+    believable[order] = chance_share <= max(CHANCE_SHARE, (CHANCE_CASES / cases) ** 2)
+    return believable | screen.marked
+
+
+def _without_chance_facts(screen: Screen, doubts: Array, sample: Examples, val: Examples) -> Screen:
+    """Real records have many weak reasons, each in doubt. They stay if together they clearly hold on validation."""
+    sure = replace(screen, weights=screen.weights * _believable(screen, doubts, sample)[:, None])
+    val = val.sample(MAX_EXAMPLES)
+    log_odds = sure.log_odds(val)
+    added, weights = screen.log_odds(val) - log_odds, _evidence_weights(val)
+    risks = expit(log_odds + level_shift(log_odds, val.labels, weights))
+    curvature = weights * risks * (1 - risks)
+    added -= np.average(added, weights=curvature)
+    slope, information = added @ (weights * (val.labels - risks)), curvature @ added**2
+    return screen if slope > CLEAR_SCORE * np.sqrt(information) else sure
+
+
+def fit_screen(
+    train: Examples, space: TokenSpace, val: Examples | None = None, raising_only: bool = False
+) -> Screening:
     assert space.lineage is not None
     size = len(space.lineage)
     (sample, shift), marked = _sample(train), _marked(train, size)
@@ -136,4 +182,6 @@ def fit_screen(train: Examples, space: TokenSpace, raising_only: bool = False) -
     baseline[-1] += shift
     is_kept = read_as != space.unknown
     screen = Screen(fit.weights() * is_kept[:, None], fit.variances() * is_kept, marked & is_kept, read_as, baseline)
+    if val is not None:
+        screen = _without_chance_facts(screen, fit.doubts(), sample, val)
     return Screening(screen, site_offsets, shortcuts)

@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import expit, log_ndtr, logit
+from scipy.optimize import minimize
+from scipy.special import expit, log_ndtr, logit, softmax
 
 from ehr_rationale.arrays import Array
 
 # The slab is a mixture of half-normals of these scales, in log odds, on each side of zero.
 SCALES = np.array([0.05, 0.15, 0.4, 1.0])
 SLABS = np.r_[SCALES, -SCALES]
-# Before the data speak: the spike's share, and how many columns that opinion is worth.
-SPIKE_SHARE, PRIOR_COLUMNS = 0.9, 20
+# Before the data speak, as a count of columns in the spike and in each scale.
+OPINION = np.array([10, 0.1, 0.1, 0.1, 0.1])
 ROUNDS, SWEEPS, DAMPING = 8, 6, 0.5
 MAX_ACTIVE, MAX_ENTERING = 900, 300
-MIN_GAIN = 0.1  # in standard errors: a column with a smaller posterior mean is left at zero
+MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
 FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
 MAX_STEP = 2.0
 
@@ -42,6 +43,7 @@ class Posterior(NamedTuple):
     active: Array  # the columns that have a weight
     means: Array  # [active]
     covariance: Array  # [active, active]
+    chances: Array  # [active] that the weight is not zero
     log_odds: Array  # [examples]
 
 
@@ -61,24 +63,54 @@ class _Evidence:
         log_odds = np.pad(np.where(is_raising[:, None] & (side < 0), -np.inf, log_odds), ((0, 0), (1, 0)))
         self.likelihoods = np.exp(log_odds - log_odds.max(1, keepdims=True))  # [columns, spike + slabs]
 
-    def moments(self, prior: Array) -> tuple[Array, Array]:
+    def slab_shares(self, prior: Array) -> Array:
         shares = self.likelihoods * prior
-        shares = shares[:, 1:] / shares.sum(1, keepdims=True)
+        return np.asarray(shares[:, 1:] / shares.sum(1, keepdims=True))
+
+    def moments(self, prior: Array) -> tuple[Array, Array]:
+        shares = self.slab_shares(prior)
         means = (shares * self._means).sum(1)
         return means, np.maximum((shares * self._squares).sum(1) - means**2, 1 / MAX_PRECISION)
 
 
 def _learned_prior(likelihoods: Array, kinds: Array) -> Array:
-    """[columns, spike + slabs]: each kind's mixture, by expectation maximisation."""
-    opinion = np.r_[SPIKE_SHARE, np.full(len(SLABS), (1 - SPIKE_SHARE) / len(SLABS))]
+    """[columns, spike + slabs]: each kind's likeliest mixture.
+
+    It is the same on both sides of zero. Were it lopsided, the many idle columns would together move every risk.
+    """
+    spike, raising, lowering = np.split(likelihoods, [1, 1 + len(SCALES)], axis=1)
+    either_way = np.column_stack([spike, (raising + lowering) / 2])
     priors = np.empty_like(likelihoods)
     for kind in np.unique(kinds):
-        members, prior = likelihoods[kinds == kind], opinion
-        for _ in range(100):
-            counts = prior * (members.T @ (1 / (members @ prior))) + PRIOR_COLUMNS * opinion
-            prior = counts / counts.sum()
-        priors[kinds == kind] = prior
+        members = either_way[kinds == kind]
+
+        def misfit(logits: Array, members: Array = members) -> tuple[float, Array]:
+            shares = softmax(logits)
+            mixed = members @ shares
+            counts = shares * (members.T @ (1 / mixed)) + OPINION
+            return -np.log(mixed).sum() - OPINION @ np.log(shares), shares * counts.sum() - counts
+
+        shares = softmax(minimize(misfit, np.log(OPINION), jac=True, method="L-BFGS-B", options={"ftol": 1e-6}).x)
+        priors[kinds == kind] = np.r_[shares[0], shares[1:] / 2, shares[1:] / 2]
     return priors
+
+
+def _unskewed(estimates: Array, information: Array, at: Array, skews: Array) -> tuple[Array, Array]:
+    """A normal with the peak and the height above zero of a Poisson-like likelihood, from its shape `at` some weight.
+
+    The plain quadratic takes two cases among five carriers of a rare code for overwhelming evidence.
+    """
+    skews = np.where(np.abs(skews) < 1e-3, 1e-3, skews)
+    excess = np.maximum(skews * (estimates - at), -0.95)
+    peak = at + np.log1p(excess) / skews
+
+    def height(weight: Array) -> Array:
+        moved = skews * (weight - at)
+        return np.asarray(information * (excess * moved - np.expm1(moved) + moved) / skews**2)
+
+    is_apart = np.abs(peak) > 1e-3
+    gain = 2 * (height(peak) - height(np.zeros_like(at)))
+    return peak, np.maximum(np.where(is_apart, gain / np.where(is_apart, peak, 1) ** 2, information), 1e-6)
 
 
 def _gram(columns: sparse.csc_array, curvature: Array) -> Array:
@@ -93,7 +125,8 @@ def _gram(columns: sparse.csc_array, curvature: Array) -> Array:
 class _Fit:
     def __init__(self, problem: Problem) -> None:
         self._problem, count = problem, problem.columns.shape[1]
-        self._squares = problem.columns.power(2)
+        self._squares, self._cubes = problem.columns.power(2), problem.columns.power(3)
+        self._skews = np.zeros(count)  # for each unit of information
         rate = np.average(problem.labels, weights=problem.weights).clip(1e-4, 1 - 1e-4)
         self.fixed = np.linalg.lstsq(problem.fixed, np.full(len(problem.labels), logit(rate)))[0]
         self.means, self.active, self.covariance = np.zeros(count), np.zeros(0, np.int64), np.zeros((0, 0))
@@ -112,6 +145,12 @@ class _Fit:
         risks, problem = expit(self.log_odds), self._problem
         return problem.weights * (problem.labels - risks), problem.weights * risks * (1 - risks)
 
+    def _evidence(self, columns: Array | slice) -> _Evidence:
+        information = self._information[columns]
+        skews = (self._skews[columns] * information).clip(-2, 2)
+        corrected = _unskewed(self._estimates[columns], information, self.means[columns], skews)
+        return _Evidence(*corrected, self._problem.is_raising[columns])
+
     def choose_columns(self) -> None:
         """Learn the prior from all columns, and activate those that it gives a weight worth having."""
         problem, (slope, curvature) = self._problem, self._slope_and_curvature()
@@ -120,7 +159,9 @@ class _Fit:
         is_idle = ~np.isin(np.arange(len(information)), self.active)
         self._information[is_idle] = information[is_idle]
         self._estimates[is_idle] = ((problem.columns.T @ slope - centres * slope.sum()) / information)[is_idle]
-        evidence = _Evidence(self._estimates, self._information, problem.is_raising)
+        third = self._cubes.T @ (curvature * (1 - 2 * expit(self.log_odds)))
+        self._skews = third / np.maximum(self._squares.T @ curvature, 1e-6) ** 2
+        evidence = self._evidence(slice(None))
         self._prior = _learned_prior(evidence.likelihoods, problem.kinds)
         means, variances = evidence.moments(self._prior)
         gains = np.abs(means) * np.sqrt(information)
@@ -129,6 +170,10 @@ class _Fit:
         self._precisions[entering], self._shifts[entering] = 1 / (means**2 + variances)[entering], 0
         self.active = np.sort(best[~is_idle[best] | np.isin(best, entering)][:MAX_ACTIVE])
         self.means[~np.isin(np.arange(len(gains)), self.active)] = 0
+
+    @property
+    def chances(self) -> Array:
+        return np.asarray(self._evidence(self.active).slab_shares(self._prior[self.active]).sum(1))
 
     def step(self) -> None:
         """One Newton step. The fixed columns are solved out, which leaves a normal likelihood for the rest."""
@@ -156,13 +201,12 @@ class _Fit:
             means, variances = root.T @ (root @ (target + shifts)), (root**2).sum(0)
             information = np.maximum(1 / variances - precisions, 1e-3)
             estimates = (means / variances - shifts) / information
-            evidence = _Evidence(estimates, information, self._problem.is_raising[active])
-            wanted_means, wanted_variances = evidence.moments(self._prior[active])
+            self._estimates[active], self._information[active] = estimates, information
+            wanted_means, wanted_variances = self._evidence(active).moments(self._prior[active])
             wanted = (1 / wanted_variances - information).clip(MIN_PRECISION, MAX_PRECISION)
             shifts += DAMPING * (wanted_means * (information + wanted) - estimates * information - shifts)
             precisions += DAMPING * (wanted - precisions)
         self._precisions[active], self._shifts[active] = precisions, shifts
-        self._estimates[active], self._information[active] = estimates, information
         self.covariance = root.T @ root
         return np.asarray(means)
 
@@ -176,4 +220,4 @@ def fit_posterior(problem: Problem) -> Posterior:
         fit.step()
     fit.step()
     covariance = fit.covariance if len(fit.active) else np.zeros((0, 0))
-    return Posterior(fit.fixed, fit.active, fit.means[fit.active], covariance, fit.log_odds)
+    return Posterior(fit.fixed, fit.active, fit.means[fit.active], covariance, fit.chances, fit.log_odds)
