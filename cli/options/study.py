@@ -2,25 +2,35 @@
 
 import click
 
-from ehr_rationale.cli.options import DATE, PATH, codes, together
+from ehr_rationale.cli.options import DATE, PATH, codes, flag, together
 
 enrolment = click.option(
     "--enrolment", "--enrollment", type=PATH, multiple=True, help="Spans: patient_id, start_date, end_date."
 )
 index_date = click.option("--index-date", metavar=DATE, help="The day of the prediction. Only earlier events count.")
 data_end = click.option("--data-end", metavar=DATE, help="The last day the extract covers. [default: its last date]")
+only_listed = flag("--only-listed", "Keep only the people who are in --patients.")
 
 design = together(
     enrolment,
-    codes("--outcome", "Codes or prefixes that make a case. Needs --horizon."),
+    codes("--outcome", "What makes a case: codes, ranges, @names or a file of codes. Needs --horizon."),
     index_date,
     codes("--index-codes", "Take the day after the first of these codes as the index date."),
+    flag("--index-every", "An index date after each of --index-codes, not only the first."),
+    click.option("--definitions", type=PATH, help="A TOML file of the rules that @names stand for."),
+    codes("--include", "Keep only people with these in the look-back. Each @name is needed."),
+    codes("--exclude", "Leave out people with any of these in the look-back."),
+    click.option("--min-age", type=int, metavar="YEARS", help="The lowest age at the index date."),
+    click.option("--max-age", type=int, metavar="YEARS", help="The highest age at the index date."),
+    only_listed,
     click.option("--lookback", "--look-back", type=int, metavar="DAYS", help="History before this is left out."),
     click.option("--gap", type=int, metavar="DAYS", help="Leave out the last days before the index date."),
     click.option("--horizon", type=int, metavar="DAYS", help="The days in which the outcome counts."),
+    flag("--time-to-event", "Count people lost to follow-up for the time they were seen. Needs --horizon."),
     click.option(
         "--washout", type=int, metavar="DAYS", help="Leave out people with the outcome this recently. [default: ever]"
     ),
+    click.option("--enrolment-gap", type=int, metavar="DAYS", help="Bridge breaks this long. [default: 31]"),
     data_end,
     codes("--exclude-codes", "Codes or prefixes to take out of every history."),
     click.option("--split-by", metavar="HOW", help="patient, time, or a column of sites. [default: patient]"),

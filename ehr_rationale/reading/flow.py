@@ -13,14 +13,20 @@ from ehr_rationale.reading.scratch import Scratch
 ROW_LOSSES = EMPTY, HEADER, NO_ID, STATUS, NO_CODE, BAD_DATE = (
     "empty row", "header repeated", "no patient id", "left out by status", "no code", "missing or impossible date",
 )  # fmt: skip
-EVENT_LOSSES = PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED, REPEAT = (
-    "patient left out", "on or after the index date", "in the gap", "before the look-back", "excluded code",
-    "repeat of the same event",
+EVENT_LOSSES = MISDATED, PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED, REPEAT = (
+    "placeholder date or before birth", "patient left out", "on or after the index date", "in the gap",
+    "before the look-back", "excluded code", "repeat of the same event",
 )  # fmt: skip
-PATIENT_LOSSES = NO_INDEX, NOT_ENROLLED, PREVALENT, NOT_FOLLOWED, NO_LABEL = (
-    "no index date", "not enrolled through the look-back", "had the outcome already", "not followed to the horizon",
-    "no label",
+_ABSENT = NOT_LISTED, NO_INDEX, UNBORN, DEAD, NOT_ENROLLED = (
+    "not in the list of patients", "no index date", "not yet born at the index date", "died before the index date",
+    "not enrolled through the look-back",
 )  # fmt: skip
+_OUTSIDE = NO_AGE, AGE_LIMIT, NOT_INCLUDED, EXCLUDED_BY_RULE, PREVALENT = (
+    "age unknown", "outside the age limits", "fails an inclusion rule", "meets an exclusion rule",
+    "had the outcome already",
+)  # fmt: skip
+_UNLABELLED = NOT_FOLLOWED, NO_FOLLOW_UP, NO_LABEL = "not followed to the horizon", "no follow-up", "no label"
+PATIENT_LOSSES = (*_ABSENT, *_OUTSIDE, *_UNLABELLED)
 REASON = pl.Enum([*ROW_LOSSES, *EVENT_LOSSES, *PATIENT_LOSSES])
 LOST = pl.Schema({"file": pl.UInt32(), "row": pl.UInt32(), "reason": REASON})
 FIRST_ROWS = 3
@@ -38,14 +44,16 @@ class Flow:
     scratch: Scratch = field(default_factory=Scratch)
     files: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    patients_lost: dict[str, int] = field(default_factory=dict)  # by line of the flow table, in order
     _lost: list[pl.LazyFrame] = field(default_factory=list)
 
+    def list_lost(self, rows: pl.LazyFrame, large: bool) -> None:
+        """For rows that the caller has counted. An event lost with its patient is listed under the patient's reason."""
+        self._lost.append(self.scratch.hold(rows.select(*LOST).cast(LOST), large))
+
     def lose(self, rows: pl.LazyFrame, large: bool) -> None:
-        held = self.scratch.hold(rows.select(*LOST).cast(LOST), large)
-        for reason, count in held.group_by("reason").len().collect(engine="streaming").iter_rows():
-            # An event lost with its patient is listed under the patient's reason.
-            self.counts[PATIENT_LEFT_OUT if reason in PATIENT_LOSSES else reason] += count
-        self._lost.append(held)
+        self.list_lost(rows, large)
+        self.counts.update(dict(self._lost[-1].group_by("reason").len().collect(engine="streaming").iter_rows()))
 
     def lost_rows(self) -> pl.LazyFrame:
         return self._named(pl.concat([pl.LazyFrame(schema=LOST), *self._lost]))
@@ -67,15 +75,18 @@ class Flow:
         """The flow table. Within each unit, the first count less the losses gives the last."""
         counts = self.counts
 
-        def section(unit: str, first: str, losses: tuple[str, ...], last: str) -> list[dict[str, Any]]:
-            lost = [(reason, counts[reason], True) for reason in losses if counts[reason]]
+        def counted(reasons: tuple[str, ...]) -> dict[str, int]:
+            return {reason: counts[reason] for reason in reasons if counts[reason]}
+
+        def section(unit: str, first: str, losses: dict[str, int], last: str) -> list[dict[str, Any]]:
+            lost = [(reason, count, True) for reason, count in losses.items()]
             kept = counts[unit] - sum(count for _, count, _ in lost)
             lines = [(first, counts[unit], False), *lost, (last, kept, False)]
             return [{"unit": unit, "step": step, "count": count, "lost": is_loss} for step, count, is_loss in lines]
 
         people = "Patients" if counts["patients"] == counts["distinct patients"] else "Patient index dates"
         return [
-            *section("rows", "Rows read", ROW_LOSSES, "Rows used"),
-            *section("events", "Coded entries in them", EVENT_LOSSES, "Events kept"),
-            *section("patients", f"{people} found", PATIENT_LOSSES, f"{people} kept"),
+            *section("rows", "Rows read", counted(ROW_LOSSES), "Rows used"),
+            *section("events", "Coded entries in them", counted(EVENT_LOSSES), "Events kept"),
+            *section("patients", f"{people} found", self.patients_lost, f"{people} kept"),
         ]

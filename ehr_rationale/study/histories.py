@@ -1,31 +1,169 @@
-"""Each example's events, in order and each once."""
+"""Each example's events, in order and each once.
+
+A shard's entries are sorted once, and a history is a range of them. So the cost follows the events that are kept,
+however many index dates share a patient's record.
+"""
 
 import datetime as dt
+from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
+from ehr_rationale.arrays import Array
+from ehr_rationale.errors import InputError
+from ehr_rationale.reading import flow
 from ehr_rationale.reading.dates import FIRST_DAY
+from ehr_rationale.schema import MAX_EVENTS_PER_PATIENT
+from ehr_rationale.settings.design import Design
+from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS
 
 DAY_BITS, CODE_BITS = 18, 22
+MAX_EVENTS_OVER_INDEX_DATES = 30_000_000  # in all of one patient's histories
+_END_OF_TIME = (1 << DAY_BITS) - 1
 
 
-def sorted_once(events: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by example, date, code and time, with `is_repeat`. One packed key sorts much faster than three."""
-    day = (pl.col("date").cast(pl.Int32) - pl.lit(FIRST_DAY).cast(pl.Int32) + 1).fill_null(0).cast(pl.UInt64)
-    example = (pl.col("example") - pl.col("example").min()).cast(pl.UInt64)
-    events = events.with_columns(key=(example * (1 << DAY_BITS) + day) * (1 << CODE_BITS) + pl.col("code_id"))
+def _day_number(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.Int64) - pl.lit(FIRST_DAY).cast(pl.Int64) + 1
+
+
+def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> pl.DataFrame:
+    """Sorted by owner, date, code and time, with `is_repeat`. One packed key sorts much faster than three."""
+    day = owner.cast(pl.Int64) * (1 << DAY_BITS) + _day_number("date").fill_null(0)
+    events = events.with_columns(key=day * (1 << CODE_BITS) + pl.col("code_id"))
     identity, ties = ["key"], []
     if "value" in events.columns:
         # Readings with no time of day stay in the file's order, so only one that follows its like is a repeat.
-        is_timed = pl.col("time") > dt.time()
+        place = pl.col("file").cast(pl.UInt64) * (1 << 32) + pl.col("row")
+        timed_value = pl.when(pl.col("time") > dt.time()).then("value")
+        ties += [pl.col("time"), timed_value, pl.when(pl.col("value").is_not_null()).then(place)]
         identity += ["time", "value"]
-        ties += [pl.col("time"), pl.when(is_timed).then("value"), pl.when(pl.col("value").is_not_null()).then(_place())]
     # Of one day's repeats of a code, the one from a stay and in the highest position is kept.
-    ties += [pl.col(name).to_physical() for name in ("setting", "position", "start_date") if name in events.columns]
+    ties += [pl.col(name).to_physical() for name in CLAIM_DETAILS if name in events.columns]
     ordered = events.sort("key", *ties, nulls_last=True)
     is_repeat = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in identity)
     return ordered.with_columns(is_repeat=is_repeat)
 
 
-def _place() -> pl.Expr:
-    return pl.col("file").cast(pl.UInt64) * (1 << 32) + pl.col("row")
+class _Ranges:
+    """Where each example's windows lie among the sorted entries of its `owner`."""
+
+    def __init__(self, entries: pl.DataFrame, examples: pl.DataFrame, design: Design, excluded: pl.Series) -> None:
+        self._entries = _sorted_once(entries, pl.col("owner"))
+        self._examples, self._is_kept = examples, examples["reason"].is_null().to_numpy()
+        days = self._entries["key"].to_numpy() >> CODE_BITS
+        first_days = examples["owner"].cast(pl.Int64).to_numpy() << DAY_BITS
+        index = examples.select(_day_number("index_date").fill_null(_END_OF_TIME)).to_series().to_numpy()
+
+        def position(day: Array | int) -> Array:
+            return np.asarray(np.searchsorted(days, first_days + np.clip(day, 0, _END_OF_TIME)))
+
+        self._start, self._index, self._end = position(0), position(index), position(_END_OF_TIME)
+        self._opens = position(index - design.lookback) if design.lookback else self._start
+        self._closes = position(index - design.gap)
+        self._is_excluded = self._entries["code_id"].is_in(excluded.implode()).to_numpy()
+        self._is_repeat = self._entries["is_repeat"].to_numpy() & ~self._is_excluded
+        self._usable = np.flatnonzero(~self._is_excluded & ~self._is_repeat)
+        self._first = np.searchsorted(self._usable, self._opens[self._is_kept])
+        self.sizes = np.searchsorted(self._usable, self._closes[self._is_kept]) - self._first
+
+    def events(self, kept: slice, first_example: int) -> pl.DataFrame:
+        """The histories of a run of the kept examples, numbered from `first_example`."""
+        sizes = self.sizes[kept]
+        places = np.repeat(self._first[kept] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+        numbers = np.repeat(np.arange(first_example, first_example + len(sizes), dtype=np.uint32), sizes)
+        events = self._entries.drop("key", "is_repeat", "owner")[self._usable[places]]
+        return events.with_columns(example=numbers)
+
+    def _within(self, starts: Array, ends: Array) -> Array:
+        """For each entry, how many kept examples have it in this range."""
+        size = len(self._entries) + 1
+        steps = np.bincount(starts[self._is_kept], minlength=size) - np.bincount(ends[self._is_kept], minlength=size)
+        return np.asarray(steps.cumsum()[:-1])
+
+    def account(self, ledger: flow.Flow, is_large: bool) -> None:
+        """An entry is counted once for each of its index dates, and listed as lost if none of them has it."""
+        spans = self._end - self._start
+        ledger.counts["events"] += int(spans.sum())
+        ledger.counts[flow.PATIENT_LEFT_OUT] += int(spans[~self._is_kept].sum())
+        outside = {
+            flow.IN_GAP: (self._closes, self._index),
+            flow.TOO_EARLY: (self._start, self._opens),
+            flow.TOO_LATE: (self._index, self._end),
+        }
+        uses = self._within(self._opens, self._closes)
+        losses = {flow.EXCLUDED: uses * self._is_excluded, flow.REPEAT: uses * self._is_repeat}
+        losses |= {reason: self._within(*ends) for reason, ends in outside.items() if (ends[0] < ends[1]).any()}
+        ledger.counts.update({reason: int(counts.sum()) for reason, counts in losses.items()})
+        lost = np.flatnonzero((uses == 0) | self._is_excluded | self._is_repeat)
+        if not len(lost):
+            return
+        owners = self._examples.group_by("owner").agg(pl.col("reason").first())
+        rows = self._entries.select("owner", "file", "row")[lost].join(
+            owners, on="owner", how="left", maintain_order="left"
+        )
+        own = flow.first_reason(*((pl.lit(pl.Series(counts[lost] > 0)), reason) for reason, counts in losses.items()))
+        ledger.list_lost(rows.with_columns(reason=pl.coalesce(own, "reason")).lazy().sort("file", "row"), is_large)
+
+
+class Histories:
+    """The histories of one shard's examples. A row with an `index_date` is that example's; any other, its patient's."""
+
+    def __init__(self, examples: pl.DataFrame, entries: pl.DataFrame, design: Design, excluded: pl.Series) -> None:
+        self.kept = examples.filter(pl.col("reason").is_null())
+        self._columns = [name for name in (*EVENTS, *READINGS, *CLAIM_DETAILS) if name in (*entries.columns, "example")]
+        keys = examples.select("patient", "index_date", "reason")
+        carried = [*self._columns[1:], "file", "row"]
+        self._ranges = []
+        if "index_date" in entries.columns and not keys["patient"].is_unique().all():
+            numbered = keys.with_row_index("owner")
+            own = entries.join(numbered, on=["patient", "index_date"]).select("owner", *carried)
+            self._ranges.append(_Ranges(own, numbered, design, excluded))
+            entries = entries.filter(pl.col("index_date").is_null())
+        owner = pl.col("patient") - keys["patient"][0]
+        pooled = entries.select(*carried, owner=owner)
+        self._ranges.append(_Ranges(pooled, keys.with_columns(owner=owner), design, excluded))
+        self._sizes = np.sum([ranges.sizes for ranges in self._ranges], axis=0)
+        self._refuse_long()
+
+    def _refuse_long(self) -> None:
+        sizes = self.kept.select("patient_id").with_columns(events=self._sizes)
+        refuse_long_histories(sizes)
+        if self._sizes.sum() <= MAX_EVENTS_OVER_INDEX_DATES:
+            return
+        totals = sizes.group_by("patient_id").agg(pl.sum("events"), pl.len())
+        for patient, events, dates in totals.filter(pl.col("events") > MAX_EVENTS_OVER_INDEX_DATES).head(1).rows():
+            raise InputError(
+                f"Patient {patient} has {events:,} events over {dates:,} index dates, and the limit is "
+                f"{MAX_EVENTS_OVER_INDEX_DATES:,}. Give a shorter --lookback, or fewer index dates."
+            )
+
+    def account(self, ledger: flow.Flow, is_large: bool) -> None:
+        for ranges in self._ranges:
+            ranges.account(ledger, is_large)
+
+    def runs(self, most_events: int) -> Iterator[slice]:
+        """The kept examples, cut into runs of like size."""
+        total = int(self._sizes.sum())
+        count = -(-total // most_events)
+        cuts = np.searchsorted(self._sizes.cumsum(), np.arange(1, count) * total / max(count, 1))
+        bounds = np.unique(np.r_[0, cuts, len(self._sizes)]).astype(int).tolist()
+        return map(slice, bounds[:-1], bounds[1:])
+
+    def events(self, run: slice, first_example: int, covariates: pl.DataFrame, ledger: flow.Flow) -> pl.DataFrame:
+        pieces = [ranges.events(run, first_example) for ranges in self._ranges]
+        pieces.append(covariates.select(name for name in self._columns if name in covariates.columns))
+        events = pl.concat(pieces, how="diagonal")
+        if sum(len(piece) > 0 for piece in pieces) > 1 or len(covariates):
+            events = _sorted_once(events, pl.col("example") - first_example)
+            ledger.lose(events.lazy().filter("is_repeat").with_columns(reason=pl.lit(flow.REPEAT)), large=False)
+            events = events.filter(~pl.col("is_repeat"))
+        return events.select(self._columns)
+
+
+def refuse_long_histories(sizes: pl.DataFrame) -> None:
+    for patient, events in sizes.filter(pl.col("events") > MAX_EVENTS_PER_PATIENT).head(1).iter_rows():
+        raise InputError(
+            f"Patient {patient} has {events:,} events, and the limit is {MAX_EVENTS_PER_PATIENT:,}. "
+            "That is usually a placeholder id shared by many people: remove its rows, or check --id-column."
+        )

@@ -53,6 +53,11 @@ def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
     return examples.with_columns(split=site.replace_strict(sites["__site"], pl.Series(names)))
 
 
+def _by_patient(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
+    place = pl.lit(stable_fraction(examples["patient_id"], seed))
+    return examples.with_columns(split=pl.coalesce("split", _cut(place)))
+
+
 def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
     if design.split_by == "time":
         return _by_time(examples)
@@ -63,8 +68,12 @@ def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
         return examples
     if missing < len(examples):
         log.warning("%s patients have no split, and are given one from their id.", f"{missing:,}")
-    place = pl.lit(stable_fraction(examples["patient_id"], design.split_seed))
-    return examples.with_columns(split=pl.coalesce("split", _cut(place)))
+    return _by_patient(examples, design.split_seed)
+
+
+def _carve_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
+    chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(examples["patient_id"], seed + 1) < 0.25)
+    return examples.with_columns(split=pl.when(chosen).then(pl.lit(VAL)).otherwise("split"))
 
 
 def with_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
@@ -72,5 +81,34 @@ def with_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
     if (examples["split"] == VAL).any():
         return examples
     log.warning("The cohort has no val split, so a quarter of the training patients are set aside for it.")
-    chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(examples["patient_id"], seed + 1) < 0.25)
-    return examples.with_columns(split=pl.when(chosen).then(pl.lit(VAL)).otherwise("split"))
+    return _carve_validation(examples, seed)
+
+
+def with_run_splits(examples: pl.DataFrame, design: Design, own: pl.DataFrame | None) -> pl.DataFrame:
+    """For scoring: the splits as training had them. `own` is the run's examples, which a model folder lacks."""
+    is_by_patient, given = design.split_by == "patient", pl.col("split")
+    if own is None:
+        if not is_by_patient:
+            raise InputError(
+                f"The model was split by {design.split_by}, and only its whole run knows who was in which split. "
+                "Give that run as --run, or leave out --split."
+            )
+        has_own_splits = examples["split"].is_not_null().any()
+        examples = with_splits(examples, design)
+        lacks_validation = has_own_splits and not (examples["split"] == VAL).any()
+        return _carve_validation(examples, design.split_seed) if lacks_validation else examples
+    recorded = own.select("patient_id", "split").unique("patient_id")
+    in_run = pl.col("patient_id").replace_strict(recorded["patient_id"], recorded["split"], default=None)
+    if not is_by_patient:
+        examples = examples.with_columns(split=in_run)
+        if strangers := examples.filter(given.is_null())["patient_id"].n_unique():
+            log.warning(
+                "%s patients were not in the run, which was split by %s, so they are in none of its splits.",
+                f"{strangers:,}", design.split_by,
+            )  # fmt: skip
+        return examples
+    is_carved = (given == TRAIN) & (in_run == VAL) & ~(given == VAL).any()
+    examples = examples.with_columns(split=pl.when(given.is_null() | is_carved).then(in_run).otherwise(given))
+    if moved := examples.filter(given != in_run)["patient_id"].n_unique():
+        log.warning("%s ids were in another split in the run. The file's own split column is used.", f"{moved:,}")
+    return _by_patient(examples, design.split_seed)

@@ -1,0 +1,137 @@
+"""Which claims meet a list of codes and definitions, in one shard of patients.
+
+`claims` has `patient`, `date`, `code_id` and whatever details the files give. A death is a claim with no code.
+"""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Rule, named, plain_codes
+from ehr_rationale.settings.design import Design
+from ehr_rationale.study.description import listing
+from ehr_rationale.vocab.code_lists import matching, missed_era
+from ehr_rationale.vocab.terminology import Terminology
+
+
+def with_deaths(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.DataFrame:
+    deaths = examples.select("patient", date="death").drop_nulls().unique()
+    return pl.concat([entries, deaths], how="diagonal", rechunk=False)
+
+
+def _unit_key(unit: str) -> str:
+    return "".join(unit.split()).casefold().replace("μ", "u")
+
+
+class Matcher:
+    """`available` names what the data has: setting, position, value, date and death."""
+
+    def __init__(self, design: Design, codes: pl.DataFrame, terms: Terminology, available: Collection[str]) -> None:
+        self._design, self._codes, self._terms, self._available = design, codes, terms, available
+        self._matches: dict[tuple[str, ...], pl.DataFrame] = {}
+        self._met: set[Rule] = set()
+        self._undecided: dict[Rule, str] = {}
+
+    def codes_matching(self, items: Sequence[str]) -> pl.DataFrame:
+        """The codes that the list's own patterns match."""
+        patterns = plain_codes(items)
+        if patterns not in self._matches:
+            matches = matching(self._codes, patterns, self._terms) if patterns else False
+            self._matches[patterns] = self._codes.filter(matches)
+        return self._matches[patterns]
+
+    def lacking(self, items: Sequence[str]) -> str | None:
+        """A sentence on what the list needs and the data lacks, if anything."""
+        if DEATH in self._design.codes_under(items) and "death" not in self._available:
+            return "@death needs dates of death, and no file has a death_date column."
+        for name, number, rule in self._design.rules(items):
+            needs = {"setting": rule.setting, "position": rule.position, "value": rule.has_limit, "date": rule.count > 1}
+            for column, is_needed in needs.items():
+                if is_needed and column not in self._available:
+                    return f"Rule {number} of @{name} needs a {column} column, and the claims have none."
+            units = self._units(rule)
+            if rule.unit and units == [""]:
+                return f"Rule {number} of @{name} is in {rule.unit}, and its codes have no unit in the claims."
+            if rule.has_limit and not rule.unit and len(stated := [unit for unit in units if unit]) > 1:
+                return f"Rule {number} of @{name} needs a unit, since its codes come in {listing(stated, 'and')}."
+        return None
+
+    def _units(self, rule: Rule) -> list[str]:
+        return self.codes_matching(self._design.codes_under(rule.codes))["unit"].unique().sort().to_list()
+
+    def check_codes(self, option: str, items: Sequence[str], is_vital: bool) -> None:
+        """A list that matches nothing is refused if the study stands on it."""
+        under = self._design.codes_under(items)
+        if is_vital and DEATH not in under and self.codes_matching(under).is_empty():
+            raise InputError(f"No code in the claims matches --{option} {listing(items, 'or')}. Check the codes.")
+        if unmatched := [code for code in plain_codes(under) if self.codes_matching([code]).is_empty()]:
+            log.warning("No code in the claims matches %s (in --%s).", listing(unmatched, "or"), option)
+        if under and (missed := missed_era(self._codes, plain_codes(under), self._terms)):
+            log.warning("--%s misses the other ICD era's codes, such as %s. Add them.", option, ", ".join(missed[:3]))
+
+    def report(self, items: Sequence[str]) -> None:
+        """Once every shard is done: the rules that nobody met, and those that some claims could not be held to."""
+        for name, number, rule in self._design.rules(items):
+            where = f"Rule {number} of @{name}"
+            if rule not in self._met:
+                log.warning("%s matches nothing: no patient meets it.", where)
+            if rule in self._undecided:
+                log.warning("%s passes over claims that have its codes but no %s.", where, self._undecided[rule])
+            others = [unit for unit in self._units(rule) if unit and _unit_key(unit) != _unit_key(rule.unit or unit)]
+            if others:
+                log.warning("%s is in %s, and passes over readings in %s.", where, rule.unit, listing(others, "and"))
+
+    def days(self, items: Sequence[str], claims: pl.DataFrame, as_outcome: bool = False) -> pl.DataFrame:
+        """`patient`, each `day` on which the list is met, and that claim's own `date`, which is a stay's last day."""
+        by_admission = as_outcome and "start_date" in claims.columns
+        dated = claims.with_columns(day=pl.min_horizontal("start_date", "date") if by_admission else "date")
+        return dated.filter(self._meets(items, dated)).select("patient", "day", "date").unique()
+
+    def _meets(self, items: Sequence[str], claims: pl.DataFrame) -> pl.Series:
+        code_ids = self.codes_matching(items)["code_id"]
+        meets = claims["code_id"].is_in(code_ids.implode()).fill_null(DEATH in items)
+        for name in named(items):
+            for rule in self._design.definitions[name]:
+                meets |= self._meets_rule(rule, claims)
+        return meets
+
+    def _meets_rule(self, rule: Rule, claims: pl.DataFrame) -> pl.Series:
+        meets = self._meets(rule.codes, claims)
+        for column, test in self._tests(rule):
+            if column != "value" and ANY_CODE not in rule.codes and (meets & claims[column].is_null()).any():
+                self._undecided[rule] = column
+            meets &= claims.select(test.fill_null(False)).to_series()
+        if rule.count > 1:
+            completed = _completed(claims.filter(meets).select("patient", "day").unique(), rule)
+            since = claims.select("patient").join(completed, on="patient", how="left", maintain_order="left")["since"]
+            meets &= (claims["day"] >= since).fill_null(False)
+        if meets.any():
+            self._met.add(rule)
+        return meets
+
+    def _tests(self, rule: Rule) -> list[tuple[str, pl.Expr]]:
+        tests = []
+        if rule.setting:
+            tests.append(("setting", pl.col("setting").is_in(rule.setting)))
+        if rule.position:
+            tests.append(("position", pl.col("position") <= rule.position))
+        if rule.above is not None:
+            tests.append(("value", pl.col("value") > rule.above))
+        if rule.below is not None:
+            tests.append(("value", pl.col("value") < rule.below))
+        if rule.unit:
+            spellings = [unit for unit in self._units(rule) if _unit_key(unit) == _unit_key(rule.unit)]
+            code_ids = self._codes.filter(pl.col("unit").is_in(spellings))["code_id"]
+            tests.append(("code_id", pl.col("code_id").is_in(code_ids.implode())))
+        return tests
+
+
+def _completed(days: pl.DataFrame, rule: Rule) -> pl.DataFrame:
+    """Each patient's day of the claim that completes the count. Claims of one day count as one."""
+    counted = days.group_by("patient").agg(since=pl.col("day").min())
+    for _ in range(rule.count - 1):
+        is_next = pl.col("day") >= pl.col("since") + pl.duration(days=max(rule.apart, 1))
+        counted = days.join(counted, on="patient").filter(is_next).group_by("patient").agg(since=pl.col("day").min())
+    return counted

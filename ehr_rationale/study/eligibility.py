@@ -1,0 +1,157 @@
+"""Who is in the study: its rules, in the order of the flow table, applied to one shard of patients at a time."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.reading import flow
+from ehr_rationale.study import ages, follow_up, windows
+from ehr_rationale.study.definitions import Matcher, with_deaths
+from ehr_rationale.study.description import criteria, listing
+from ehr_rationale.study.enrolment import covered_to
+from ehr_rationale.study.purpose import Purpose
+
+# Columns that only deciding needs.
+WORKING = (
+    "birth", "birth_year", "death", "is_listed", "false_birth", "ages_disagree", "covered_to", "first_outcome",
+    "days_seen", "ended_by", "is_followed", "reason",
+)  # fmt: skip
+
+
+class Criterion(NamedTuple):
+    reason: str  # one of flow.PATIENT_LOSSES
+    fails: pl.Expr | pl.Series
+    rule: str | None = None  # the user's own, which has a line even if it leaves nobody out
+
+    @property
+    def line(self) -> str:
+        return self.rule or self.reason
+
+
+class Eligibility:
+    def __init__(
+        self, purpose: Purpose, matcher: Matcher, spans: pl.DataFrame | None, has_index: bool, has_ages: bool
+    ) -> None:
+        self._purpose, self._design, self._matcher = purpose, purpose.design, matcher
+        self._spans, self._has_index = spans, has_index
+        self.losses: Counter[str] = Counter()  # by line of the flow table
+        self.rules: set[str] = set()
+        self._has_outcome = False
+        design = self._design
+        self._index = self._checked("index-codes", design.index_codes if purpose.finds_index else (), is_vital=True)
+        wants_outcome = purpose.makes_labels or design.washout_days != 0
+        self._outcome = self._checked("outcome", design.outcome if wants_outcome else (), purpose.makes_labels)
+        self._include = [items for items in criteria(design.include) if self._checked("include", items)]
+        self._exclude = [items for items in criteria(design.exclude) if self._checked("exclude", items)]
+        self._limits_age = design.min_age is not None or design.max_age is not None
+        if self._limits_age and not has_ages:
+            self._cannot_apply("The age limits need an age column, or birth dates and an index date.", is_vital=False)
+            self._limits_age = False
+
+    def _cannot_apply(self, problem: str, is_vital: bool) -> None:
+        if is_vital or not self._purpose.keeps_outsiders:
+            raise InputError(f"{problem} Give the data what it lacks, or change the rule.")
+        log.warning("%s So nobody is marked as outside the study by that rule.", problem)
+
+    def _checked(self, option: str, items: Sequence[str], is_vital: bool = False) -> Sequence[str]:
+        """The list, or nothing if it cannot be applied to these files."""
+        if problem := self._matcher.lacking(items):
+            self._cannot_apply(problem, is_vital)
+            return ()
+        if items and (is_vital or not self._purpose.keeps_outsiders):
+            self._matcher.check_codes(option, items, is_vital)
+        return items
+
+    def decide(self, examples: pl.DataFrame, entries: pl.DataFrame, data_end: dt.date) -> pl.DataFrame:
+        """Each example's index date, age and label, and any `reason` for leaving it out."""
+        purpose, design, claims = self._purpose, self._design, with_deaths(entries, examples)
+        if self._index:
+            examples = windows.with_index_dates(examples, self._matcher.days(self._index, claims), design.index_every)
+        # With no outcome to follow, only the history must be covered: today's extract ends before today.
+        until = pl.col("index_date") - pl.duration(days=0 if purpose.makes_labels else 1)
+        examples = ages.with_ages(examples).with_columns(covered_to=covered_to(examples, self._spans, design, until))
+        past = list(self._about_the_past(examples, claims))
+        if self._outcome:
+            outcomes = self._matcher.days(self._outcome, claims, as_outcome=True)
+            self._has_outcome |= not outcomes.is_empty()
+            past.append(Criterion(flow.PREVALENT, windows.is_prevalent(examples, outcomes, design)))
+            examples = examples.with_columns(first_outcome=windows.first_from_index(examples, outcomes))
+        if purpose.makes_labels:
+            examples = follow_up.with_follow_up(examples, design, data_end)
+        elif purpose.labels_from == "follow_up":
+            examples = follow_up.with_given_follow_up(examples, design)
+        if purpose.keeps_outsiders:
+            examples, past = examples.with_columns(outside_study=_first_failed(past)), []
+        return self._with_reasons(examples, [*self._about_presence(examples), *past, *self._about_the_label()])
+
+    def _about_presence(self, examples: pl.DataFrame) -> Iterator[Criterion]:
+        if self._design.only_listed:
+            yield Criterion(flow.NOT_LISTED, ~pl.col("is_listed"), rule=flow.NOT_LISTED)
+        yield Criterion(flow.NO_INDEX, pl.col("index_date").is_null() & self._has_index)
+        yield Criterion(flow.UNBORN, ages.IS_UNBORN)
+        # A prediction made at a time of day has the next day as its index date, and may precede a death that evening.
+        eve = pl.duration(days=pl.col("prediction_time").is_not_null() if "prediction_time" in examples else 0)
+        yield Criterion(flow.DEAD, pl.col("death") < pl.col("index_date") - eve)
+        yield Criterion(flow.NOT_ENROLLED, pl.col("covered_to").is_null())
+
+    def _about_the_past(self, examples: pl.DataFrame, claims: pl.DataFrame) -> Iterator[Criterion]:
+        design, age = self._design, pl.col("age")
+        if self._limits_age:
+            yield Criterion(flow.NO_AGE, age.is_null())
+            if design.min_age is not None:
+                yield Criterion(flow.AGE_LIMIT, age < design.min_age, f"younger than {design.min_age}")
+            if design.max_age is not None:
+                yield Criterion(flow.AGE_LIMIT, age.floor() > design.max_age, f"older than {design.max_age}")
+
+        def has(items: Sequence[str]) -> pl.Series:
+            return windows.met_before_index(examples, self._matcher.days(items, claims), design.lookback)
+
+        for items in self._include:
+            yield Criterion(flow.NOT_INCLUDED, ~has(items), f"not included: no {listing(items, 'or')}")
+        for items in self._exclude:
+            yield Criterion(flow.EXCLUDED_BY_RULE, has(items), f"excluded: has {listing(items, 'or')}")
+
+    def _about_the_label(self) -> Iterator[Criterion]:
+        if self._purpose.labels_from == "label":
+            yield Criterion(flow.NO_LABEL, pl.col("label").is_null() & self._purpose.needs_labels)
+        else:
+            reason = flow.NO_FOLLOW_UP if self._design.time_to_event else flow.NOT_FOLLOWED
+            yield Criterion(reason, ~pl.col("is_followed"))
+
+    def _with_reasons(self, examples: pl.DataFrame, tests: list[Criterion]) -> pl.DataFrame:
+        failed = examples.with_columns(line=_first_failed(tests))["line"]
+        counts = dict(failed.value_counts().iter_rows())
+        self.losses.update({test.line: counts.get(test.line, 0) for test in tests})
+        self.rules.update(test.rule for test in tests if test.rule)
+        reasons = {test.line: test.reason for test in tests}
+        return examples.with_columns(reason=failed.replace_strict(reasons, return_dtype=flow.REASON))
+
+    def report(self, examples: pl.DataFrame) -> None:
+        """Once every shard is decided: what the user should know of the examples and the rules."""
+        purpose, horizon = self._purpose, self._design.horizon or 0
+        kept = examples.filter(pl.col("reason").is_null())
+        if not purpose.keeps_outsiders:
+            lists = [self._index, self._outcome, *self._include, *self._exclude]
+            self._matcher.report([item for items in lists for item in items])
+        if purpose.makes_labels and not self._has_outcome:
+            raise InputError(f"Nobody meets --outcome {listing(self._outcome, 'or')}. Check its definition.")
+        ages.report_ages(kept)
+        if unlisted := kept.filter(~pl.col("is_listed"))["patient"].n_unique():
+            log.warning(
+                "%s patients are not in --patients, and are kept. If that file lists who is in the study, "
+                "give --only-listed.", f"{unlisted:,}",
+            )  # fmt: skip
+        if purpose.labels_from != "label" and self._design.time_to_event and len(kept):
+            follow_up.warn_of_short_follow_up(kept, horizon)
+        elif purpose.makes_labels and not self._design.time_to_event:
+            is_eligible = pl.col("reason").is_null() | (pl.col("reason") == flow.NOT_FOLLOWED)
+            follow_up.warn_of_inflation(examples.filter(is_eligible), horizon)
+
+
+def _first_failed(tests: list[Criterion]) -> pl.Expr:
+    return pl.coalesce(*(pl.when(test.fails).then(pl.lit(test.line)) for test in tests), pl.lit(None, pl.String))
