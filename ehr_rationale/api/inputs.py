@@ -4,28 +4,35 @@ import datetime as dt
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
+from ehr_rationale.api.scoring_options import scoring_settings
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading.extract import gather
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import Input, Inputs, listed, naming
-from ehr_rationale.settings import Settings, resolve
+from ehr_rationale.settings import Settings
 from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.purpose import Purpose
+from ehr_rationale.study.splits import with_run_splits, with_splits
 from ehr_rationale.tokens.facts import CodeTokenizer
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
+
+if TYPE_CHECKING:
+    from ehr_rationale.runs.run import Run
 
 PathLike = str | Path
 # These describe one export, and could silently misread the next.
 _NOT_INHERITED = {"date_format", "separator", "encoding", "sheet"}
-_FIXED_BY_TRAINING = ("lookback", "gap", "exclude_codes")
 
 
 @contextmanager
@@ -55,7 +62,8 @@ class Claims:
     def read(self, settings: Settings, ledger: Flow, needs_labels: bool = False) -> Cohort:
         with naming("the claims"):
             extract = gather(self.cohort, self.patients, self.enrolment, settings, ledger.scratch)
-            return build_cohort(extract, settings.design, ledger, needs_labels=needs_labels)
+            cohort = build_cohort(extract, Purpose.training(settings.design, needs_labels), ledger)
+        return replace(cohort, examples=with_splits(cohort.examples, settings.design))
 
     def read_for(
         self,
@@ -65,30 +73,27 @@ class Claims:
         scratch: Scratch,
         needs_labels: bool = False,
         fallback_index_date: dt.date | None = None,
+        split: str | None = None,
+        run: "Run | None" = None,
     ) -> Cohort:
-        """New patients, read as the model's own were. Follow-up rules apply only when labels are wanted."""
-        asked = resolve({k: v for k, v in options.items() if k != "config"}, options.get("config"))
-        if any(
-            getattr(asked.design, n) != getattr(trained.design, n)
-            for n in asked.design.model_fields_set & {*_FIXED_BY_TRAINING}
-        ):
-            raise InputError("The look-back, gap and excluded codes are the model's own. To change them, train again.")
+        """New patients, read as the model's own were. Follow-up rules apply only when labels are wanted.
+
+        With `split`, only those who were in that split of `run`, or would have been.
+        """
+        asked = scoring_settings(options, trained)
         reading = Reading(**_inherited(trained.reading) | asked.reading.model_dump(exclude_unset=True))
+        only_listed = asked.design.only_listed or (trained.design.only_listed and bool(listed(self.patients)))
+        design = trained.design.model_copy(update={"data_end": asked.design.data_end, "only_listed": only_listed})
         with naming("the claims"):
             extract = gather(
                 self.cohort, self.patients, self.enrolment, Settings(reading=reading), scratch, asked.reading
             )
-            extract.is_population = bool(trained.design.outcome)
-            has_index, wanted = extract.gives("index_date"), asked.design
-            if fallback_index_date and not has_index:
-                wanted = wanted.model_copy(update={"index_date": fallback_index_date})
-            design = _design(trained.design, wanted, has_index, needs_labels and not extract.gives("label"))
-            cohort = build_cohort(
-                extract, design, Flow(scratch), needs_labels=needs_labels, expected=tokenizer.icd_system
-            )
-        for step in cohort.flow:
-            if step["lost"] and step["unit"] == "patients":
-                log.warning("%s patients are left out: %s.", f"{step['count']:,}", step["step"])
+            extract.is_population = bool(design.outcome)
+            index_date = asked.design.index_date or (None if extract.gives("index_date") else fallback_index_date)
+            purpose = Purpose.scoring(design, extract, index_date, needs_labels)
+            cohort = build_cohort(extract, purpose, Flow(scratch), expected=tokenizer.icd_system)
+        cohort = _of_split(cohort, design, split, run)
+        _warn_of_absentees(cohort)
         tokenizer.check(cohort)
         return cohort
 
@@ -99,9 +104,21 @@ def _inherited(reading: Reading) -> dict[str, Any]:
     return reading.model_dump(exclude=_NOT_INHERITED | ({"code_system"} if is_icd else set()))
 
 
-def _design(trained: Design, asked: Design, has_index: bool, makes_labels: bool) -> Design:
-    rules = (trained if makes_labels else trained.for_prediction()).model_dump(exclude={"split_by", "data_end"})
-    if has_index or asked.index_date:
-        rules |= {"index_codes": (), "index_date": None}
-    wanted = asked.model_dump(include={"index_date", "data_end"}, exclude_unset=True)
-    return Design(**rules | wanted)
+def _of_split(cohort: Cohort, design: Design, split: str | None, run: "Run | None") -> Cohort:
+    if split is None and design.split_by != "patient":
+        return replace(cohort, examples=cohort.examples.with_columns(split=pl.lit(None, pl.String)))
+    own = run.cohort.examples if split and run and run.is_whole else None
+    cohort = replace(cohort, examples=with_run_splits(cohort.examples, design, own))
+    chosen = cohort if split is None else cohort.where(split=split)
+    if chosen.examples.is_empty():
+        raise InputError(f"No patient is in the {split} split. Leave out --split to score everyone.")
+    return chosen
+
+
+def _warn_of_absentees(cohort: Cohort) -> None:
+    for step in cohort.flow:
+        if step["lost"] and step["count"] and step["unit"] == "patients":
+            log.warning("%s patients are left out: %s.", f"{step['count']:,}", step["step"])
+    if "outside_study" in cohort.examples.columns:
+        for reason, count in cohort.examples["outside_study"].drop_nulls().value_counts().sort("outside_study").rows():
+            log.warning("%s patients are outside the study, so the model is not for them: %s.", f"{count:,}", reason)

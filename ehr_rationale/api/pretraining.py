@@ -18,6 +18,7 @@ from ehr_rationale.settings import Settings, read_config, resolve
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.purpose import Purpose
 
 # Of a study's design, only what cuts a history bears on the vectors.
 _APPLICABLE = {*Reading.model_fields, "index_date", "exclude_codes", "definitions"} - {"covariates"}
@@ -69,7 +70,7 @@ def pretrain(
     with scratch_beside(folder) as scratch:
         with naming("the claims"):
             extract = gather(cohort, patients, None, settings, scratch)
-            everyone = build_cohort(extract, settings.design, Flow(scratch))
+            everyone = build_cohort(extract, Purpose.training(settings.design, needs_labels=False), Flow(scratch))
         observer.flow(everyone.flow)
         vectors = learn_vectors(_without_test_patients(everyone, extract), observer)
     _require_free(folder)

@@ -169,5 +169,7 @@ class _Builder:
         ledger.patients_lost = lines
         if not self._kept:
             reasons = "; ".join(f"{line}: {count:,}" for line, count in lines.items() if count)
-            raise InputError(f"No patient is left in the cohort ({reasons}). Check the index date and the study design.")
+            raise InputError(
+                f"No patient is left in the cohort ({reasons}). Check the index date and the study design."
+            )
         return pl.concat(self._kept)

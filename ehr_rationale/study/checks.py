@@ -50,16 +50,14 @@ def check_settings(extract: Extract, purpose: Purpose, uses_enrolment: bool) -> 
     design = purpose.design
     if purpose.makes_labels and not uses_enrolment:
         log.warning("Without --enrolment, everyone is taken to be followed until death or the end of the data.")
-    if purpose.is_scoring:
-        return
     if design.only_listed and not extract.patients:
         raise InputError("--only-listed keeps the people who are in --patients. Give that file.")
-    idle = {
-        "washout": design.washout is not None and not design.outcome,
-        "data-end": design.data_end is not None and not design.outcome,
-    }
-    for option in filter(idle.get, idle):
-        log.warning("--%s does not apply without --outcome.", option)
+    if design.data_end and not purpose.makes_labels:
+        log.warning("--data-end does not apply, since no labels are made from the claims.")
+    if purpose.is_scoring:
+        return
+    if design.washout is not None and not design.outcome:
+        log.warning("--washout does not apply without --outcome.")
     if "enrolment_gap" in design.model_fields_set and not uses_enrolment:
         log.warning("--enrolment-gap does not apply, since no enrolment is used.")
     lists = [*design.outcome, *design.index_codes, *design.include, *design.exclude, *design.exclude_codes]

@@ -47,7 +47,12 @@ class Matcher:
         if DEATH in self._design.codes_under(items) and "death" not in self._available:
             return "@death needs dates of death, and no file has a death_date column."
         for name, number, rule in self._design.rules(items):
-            needs = {"setting": rule.setting, "position": rule.position, "value": rule.has_limit, "date": rule.count > 1}
+            needs = {
+                "setting": rule.setting,
+                "position": rule.position,
+                "value": rule.has_limit,
+                "date": rule.count > 1,
+            }
             for column, is_needed in needs.items():
                 if is_needed and column not in self._available:
                     return f"Rule {number} of @{name} needs a {column} column, and the claims have none."

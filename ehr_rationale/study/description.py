@@ -73,7 +73,9 @@ def _rule(rule: Rule) -> str:
     words.append(f"with {_any_of(rule.codes)}")
     if rule.position:
         words.append("as the principal diagnosis" if rule.position == 1 else f"in the first {rule.position} positions")
-    limits = [f"{side} {limit:g}" for side, limit in (("above", rule.above), ("below", rule.below)) if limit is not None]
+    limits = [
+        f"{side} {limit:g}" for side, limit in (("above", rule.above), ("below", rule.below)) if limit is not None
+    ]
     words += [" and ".join(limits), rule.unit or ""]
     return " ".join(filter(None, words))
 

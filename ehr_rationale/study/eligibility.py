@@ -95,8 +95,8 @@ class Eligibility:
         yield Criterion(flow.NO_INDEX, pl.col("index_date").is_null() & self._has_index)
         yield Criterion(flow.UNBORN, ages.IS_UNBORN)
         # A prediction made at a time of day has the next day as its index date, and may precede a death that evening.
-        eve = pl.duration(days=pl.col("prediction_time").is_not_null() if "prediction_time" in examples else 0)
-        yield Criterion(flow.DEAD, pl.col("death") < pl.col("index_date") - eve)
+        is_timed = pl.col("prediction_time").is_not_null() if "prediction_time" in examples else pl.lit(False)
+        yield Criterion(flow.DEAD, pl.col("death") < pl.col("index_date") - pl.duration(days=is_timed.cast(pl.Int32)))
         yield Criterion(flow.NOT_ENROLLED, pl.col("covered_to").is_null())
 
     def _about_the_past(self, examples: pl.DataFrame, claims: pl.DataFrame) -> Iterator[Criterion]:
