@@ -14,6 +14,7 @@ from ehr_rationale.cli.commands import (
     explain,
     predict,
     prepare,
+    pretrain,
     report,
     simulate,
     train,
@@ -25,6 +26,7 @@ INTERRUPTED = 130
 COMMANDS = [
     simulate.simulate,
     prepare.prepare,
+    pretrain.pretrain,
     train.train,
     compare.compare,
     predict.predict,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ehr_rationale.api.explaining import explain
     from ehr_rationale.api.predicting import predict
     from ehr_rationale.api.preparing import prepare
+    from ehr_rationale.api.pretraining import pretrain
     from ehr_rationale.api.reporting import report
     from ehr_rationale.api.simulating import simulate
     from ehr_rationale.api.summarising import drivers, worklist
@@ -32,6 +33,7 @@ __all__ = [
     "explain",
     "predict",
     "prepare",
+    "pretrain",
     "report",
     "simulate",
     "train",
@@ -45,6 +47,7 @@ _MODULES = {
     "explain": "explaining",
     "predict": "predicting",
     "prepare": "preparing",
+    "pretrain": "pretraining",
     "report": "reporting",
     "simulate": "simulating",
     "train": "training",

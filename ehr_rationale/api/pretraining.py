@@ -14,7 +14,7 @@ from ehr_rationale.reading.extract import Extract, gather
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.tables import Inputs, naming
 from ehr_rationale.schema import TEST
-from ehr_rationale.settings import Settings, read_config, resolve
+from ehr_rationale.settings import Settings, chosen_settings, resolve
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
@@ -26,9 +26,8 @@ _APPLICABLE = {*Reading.model_fields, "index_date", "exclude_codes", "definition
 
 def _settings(options: Mapping[str, Any], config: PathLike | None) -> Settings:
     """A study's own config file may be given, so its other settings are passed over and not refused."""
-    given = {name: value for name, value in options.items() if value is not None and value != ()}
-    resolve(given, config)  # for its complaints about unknown names and bad values
-    chosen = (read_config(Path(config)) if config else {}) | given
+    chosen = chosen_settings(options, config)
+    resolve(chosen)  # for its complaints about unknown names and bad values
     if unused := sorted(chosen.keys() - _APPLICABLE):
         log.warning("These settings do not apply to pretraining: %s.", ", ".join(unused))
     return resolve({name: value for name, value in chosen.items() if name in _APPLICABLE})

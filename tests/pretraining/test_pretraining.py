@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ehr_rationale import InputError
-from ehr_rationale.api.pretraining import pretrain
+from ehr_rationale import InputError, pretrain
 from ehr_rationale.pretraining import vectors
 from ehr_rationale.pretraining.vectors import FILE, CodeVectors
 from ehr_rationale.study import building
@@ -101,3 +100,9 @@ def test_saved_vectors_are_never_overwritten_and_damage_is_seen(monkeypatch):
         (folder / FILE).write_bytes(damaged)
         with pytest.raises(InputError, match="not as it was saved"):
             CodeVectors.load(folder)
+
+
+def test_the_command_says_what_it_saved(ehr_rat):
+    claims().write_csv("claims.csv")
+    said = " ".join(ehr_rat("pretrain --cohort claims.csv --out vectors").output.split())
+    assert f"{len(CodeVectors.load('vectors').codes)} codes and ancestors, from 200 patients" in said

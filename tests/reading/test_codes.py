@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from ehr_rationale import InputError, prepare
-from ehr_rationale.tokens.vocabulary import ANY_CODE, Vocabulary
+from ehr_rationale.tokens.vocabulary import ANY_CODE, Hierarchy, Vocabulary
+from ehr_rationale.vocab.terminology import Terminology
 from ehr_rationale.vocab.titles import describe
 
 
@@ -67,13 +68,9 @@ def test_an_unknown_code_takes_its_ancestors_title_and_says_so():
 
 
 def test_an_unseen_code_takes_its_nearest_known_ancestors_token():
-    vocabulary = Vocabulary.of(pl.DataFrame({"code_system": "ICD10CM", "code": ["H35", "H35.31"]}))
-    asked = pl.DataFrame({"code_system": "ICD10CM", "code": ["H35.31", "H35.3132", "H35.0", "I10"]})
-    found = {code: rest for _, code, *rest in vocabulary.look_up(asked).rows()}
+    terminology = Terminology()
+    known = pl.DataFrame({"code_system": "ICD10CM", "code": ["H35", "H35.31"], "unit": ""})
+    asked = pl.DataFrame({"code_system": "ICD10CM", "code": ["H35.31", "H35.3132", "H35.0", "I10"], "unit": ""})
+    found = Vocabulary.of(known, terminology).look_up(asked, Hierarchy(terminology, shares_eras=True))
     category, child = ANY_CODE + 1, ANY_CODE + 2
-    assert found == {
-        "H35.31": [child, False],
-        "H35.3132": [child, True],
-        "H35.0": [category, True],
-        "I10": [ANY_CODE, True],
-    }
+    assert found.select("token", "unseen").rows() == [(child, False), (child, True), (category, True), (ANY_CODE, True)]
