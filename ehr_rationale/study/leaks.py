@@ -1,6 +1,6 @@
 """The leak audit: does the cohort give its labels away? Test patients are never looked at.
 
-A high AUC does not tell a leak from honest signal. What does is a code that almost only cases have, or a
+A high AUC does not tell a leak from honest signal. What does is a fact that almost only cases have, or a
 label that can be read from the shape of a history without reading any code.
 """
 
@@ -9,26 +9,23 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse, stats
+from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.metrics.baselines import regression
-from ehr_rationale.metrics.discrimination import auc
-from ehr_rationale.schema import TEST, TRAIN
-from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.study.matrix import presence
-from ehr_rationale.vocab.systems import KEY
-from ehr_rationale.vocab.titles import describe
+from ehr_rationale.schema import TEST
+from ehr_rationale.study.cohort import Cohort, shown_name
+from ehr_rationale.study.leak_shapes import GAPS, gap_aucs, shape_aucs
+from ehr_rationale.vocab.systems import COVARIATE, KEY
 
-MAX_EXAMPLES, GAP_EXAMPLES = 100_000, 20_000
+MAX_EXAMPLES = 100_000
 MIN_PER_CLASS, MIN_CARRIERS = 10, 11
 FLAGRANT_PPV, DOUBTFUL_PPV, FLAGRANT_COVERAGE = 0.98, 0.9, 0.05
-FLAGRANT_CODE_AUC = 0.97
+FLAGRANT_FACT_AUC, FLAGRANT_BEYOND_CONTROLS = 0.97, 0.25
 FLAGRANT_AUC, DOUBTFUL_AUC = 0.9, 0.8
 FLAGRANT_CHANCE, DOUBTFUL_CHANCE = 1e-6, 1e-5
-GAPS = (0, 30, 90, 180)
 DOUBTFUL_FALL = 0.1
-CODES_NAMED = 3
+FACTS_NAMED = 3
+_OUTCOME_COLUMNS = ("label", "followup_days", "event", "death_date", "split")
 _SHAPE_ADVICE = {
     "history length": "Give cases and controls the same look-back.",
     "last date": "Cases' histories may have been cut at the outcome. Give both groups index dates by the same rule.",
@@ -48,93 +45,127 @@ class LeakAudit:
 
 def audit_leaks(cohort: Cohort) -> LeakAudit:
     audit, seen = LeakAudit(), cohort.where(pl.col("split") != TEST).sample(MAX_EXAMPLES)
+    for name in map(shown_name, cohort.covariates):
+        if name.lower() in _OUTCOME_COLUMNS:
+            audit.flagrant.append(f"{name} is not known at the index date. Take it out of --covariates.")
     labels = seen.examples["label"].to_numpy()
-    if np.bincount(labels, minlength=2).min() >= MIN_PER_CLASS:
-        codes = presence(seen)
-        _check_codes(audit, seen, codes, labels)
-        _check_shapes(audit, _shapes(seen, codes), labels)
-        if seen.is_dated and seen.has_index_dates:
-            _check_gaps(audit, seen.sample(GAP_EXAMPLES))
+    if np.bincount(labels, minlength=2).min() < MIN_PER_CLASS:
+        return audit
+    facts = _facts(seen)
+    is_covariate = pl.col("code_id").is_in(seen.codes.filter(code_system=COVARIATE)["code_id"].implode())
+    history = facts.filter(~is_covariate)
+    _check_codes(audit, seen, facts, history, labels)
+    if seen.has_values:
+        _check_values(audit, seen, facts, labels)
+    _check_shapes(audit, seen, history)
     return audit
 
 
-def _by_node(cohort: Cohort, codes: sparse.csr_array) -> tuple[pl.DataFrame, sparse.csr_array]:
+def _facts(cohort: Cohort) -> pl.DataFrame:
+    """For each example's `row` and `code_id`: its number of `events`, `first` and `last` dates, and last `value`."""
+    summaries = [pl.len().alias("events"), pl.first("date").alias("first"), pl.last("date").alias("last")]
+    summaries += [pl.last("value")] if cohort.has_values else []
+    facts = pl.concat(part.events.group_by("example", "code_id").agg(summaries) for part in cohort.parts())
+    rows = cohort.examples.select("example").with_row_index("row")
+    return facts.join(rows, on="example").drop("example")
+
+
+def _by_node(cohort: Cohort, facts: pl.DataFrame) -> tuple[pl.DataFrame, sparse.csr_array]:
     """Ancestors count too: an outcome is often spread over codes for the left eye, the right eye and both."""
     paths = cohort.codes.join(cohort.terminology.paths(cohort.codes), on=KEY)
     nodes = paths.select("node_system", "node").unique().sort("node_system", "node").with_row_index("column")
     cells = paths.join(nodes, on=["node_system", "node"]).select("code_id", "column").to_numpy().T
     under = sparse.csr_array((np.ones(cells.shape[1]), cells), shape=(len(cohort.codes), len(nodes)))
-    return nodes, (codes @ under) > 0
+    cells = facts.select("row", "code_id").to_numpy().T
+    codes = sparse.csr_array((np.ones(len(facts)), cells), shape=(len(cohort.examples), len(cohort.codes)))
+    return nodes.drop("column"), (codes @ under).sign()
 
 
-def _check_codes(audit: LeakAudit, cohort: Cohort, codes: sparse.csr_array, labels: Array) -> None:
-    nodes, present = _by_node(cohort, codes)
+def _named(cohort: Cohort, system: str, code: str) -> tuple[str, str]:
+    """A fact's name, and what to do if it leaks."""
+    if system == COVARIATE:
+        return f"the covariate {code}", "If it is known only after the index date, take it out of --covariates."
+    name = f"{code} ({cohort.terminology.describe(system, code) or system})"
+    return name, "If it is the outcome or follows from it, use --exclude-codes."
+
+
+def _chance(cases: Array, carriers: Array, labels: Array) -> Array:
+    """Of so many cases among the carriers, were the labels shuffled."""
+    if not len(cases):
+        return np.zeros(0)
+    from scipy.stats import hypergeom  # slow to import, and most cohorts have no suspect
+
+    return np.asarray(hypergeom.sf(cases - 1, len(labels), labels.sum(), carriers))
+
+
+def _check_codes(audit: LeakAudit, cohort: Cohort, facts: pl.DataFrame, history: pl.DataFrame, labels: Array) -> None:
+    """Someone lost before the horizon counts as no case, since a leak can only mark the outcomes that were seen."""
+    nodes, present = _by_node(cohort, facts)
     # Patients who are in a file only because of a later claim give their label away by having no history.
-    present = sparse.hstack([present, (codes.sum(1) == 0)[:, None]], format="csr").astype(float)
-    names = [f"{node} ({describe(system, node) or system})" for _, system, node in nodes.iter_rows()]
-    names.append("an empty history")
-    carriers, cases = present.sum(0), present.T @ labels.astype(float)
+    is_empty = np.bincount(history["row"], minlength=len(labels)) == 0
+    carriers = np.r_[present.sum(0), is_empty.sum()]
+    cases = np.r_[present.T @ labels.astype(float), labels[is_empty].sum()]
     ppv, coverage = cases / np.maximum(carriers, 1), cases / labels.sum()
     alone = (1 + coverage - (carriers - cases) / (len(labels) - labels.sum())) / 2
     suspect = ((ppv >= DOUBTFUL_PPV) | (alone > FLAGRANT_AUC)) & (cases >= MIN_CARRIERS)
     chance = np.ones(len(cases))
-    chance[suspect] = stats.hypergeom.sf(cases[suspect] - 1, len(labels), labels.sum(), carriers[suspect])
-    gives_away = ((ppv >= FLAGRANT_PPV) & (coverage >= FLAGRANT_COVERAGE)) | (alone >= FLAGRANT_CODE_AUC)
+    chance[suspect] = _chance(cases[suspect], carriers[suspect], labels)
+    gives_away = ((ppv >= FLAGRANT_PPV) & (coverage >= FLAGRANT_COVERAGE)) | (alone >= FLAGRANT_FACT_AUC)
     flagrant = gives_away & (chance < FLAGRANT_CHANCE)
     for findings, found in ((audit.flagrant, flagrant), (audit.doubtful, ~flagrant & (chance < DOUBTFUL_CHANCE))):
         # Of nodes with the very same patients, the last in sorted order is the most specific.
-        columns = {(carriers[column], cases[column]): column for column in np.flatnonzero(found)}
-        findings += [
-            f"{ppv[column]:.0%} of the {carriers[column]:,.0f} patients with {names[column]} are cases, "
-            f"{coverage[column]:.0%} of all cases. If it is the outcome or follows from it, use --exclude-codes."
-            for column in sorted(columns.values(), key=lambda column: -cases[column])[:CODES_NAMED]
-        ]
+        columns = {(carriers[column], cases[column]): int(column) for column in np.flatnonzero(found)}
+        for column in sorted(columns.values(), key=lambda column: -cases[column])[:FACTS_NAMED]:
+            name, advice = "an empty history", "Give everyone in the study in --patients, with or without claims."
+            if column < len(nodes):
+                name, advice = _named(cohort, *nodes.row(column))
+            findings.append(
+                f"{ppv[column]:.0%} of the {carriers[column]:,.0f} patients with {name} are cases, "
+                f"{coverage[column]:.0%} of all cases. {advice}"
+            )
 
 
-def _shapes(cohort: Cohort, codes: sparse.csr_array) -> dict[str, list[Array]]:
-    """Ways to describe a history without reading a code."""
-    summaries = [
-        part.events.group_by("example").agg(events=pl.len(), last=pl.col("date").max()) for part in cohort.parts()
-    ]
-    people = cohort.examples.select("example", "index_date").join(
-        pl.concat(summaries), on="example", how="left", maintain_order="left"
+def _check_values(audit: LeakAudit, cohort: Cohort, facts: pl.DataFrame, labels: Array) -> None:
+    """Each measurement's and covariate's last value: its AUC, and the cases whose value no control reaches."""
+    readings = facts.drop_nulls("value").select(
+        "code_id", "value", is_case=pl.lit(pl.Series(labels == 1)).gather("row")
     )
-    last, index = people["last"].cast(pl.Int32), people["index_date"].cast(pl.Int32)
-    dates = {"last date": last, "days since last claim": index - last, "index date": index}
-    shapes = {"history length": [people["events"].fill_null(0).to_numpy(), codes.sum(1)]}
-    shapes |= {
-        name: [days.fill_null(days.median()).to_numpy()] for name, days in dates.items() if days.median() is not None
-    }
-    systems = cohort.codes["code_system"]
-    shares = [
-        codes @ (systems == name).to_numpy().astype(float) / np.maximum(codes.sum(1), 1) for name in systems.unique()
-    ]
-    return shapes | ({"code system": shares} if len(shares) > 1 else {})
+    value, is_case = pl.col("value"), pl.col("is_case")
+    is_beyond = (value > value.filter(~is_case).max()) | (value < value.filter(~is_case).min())
+    by_code = readings.group_by("code_id").agg(
+        cases=is_case.sum().cast(pl.Int64),
+        controls=(~is_case).sum().cast(pl.Int64),
+        ranks=value.rank().filter(is_case).sum(),
+        beyond=is_beyond.sum(),
+    )
+    cases, controls = pl.col("cases"), pl.col("controls")
+    # A pair in which either patient was not measured is a tie.
+    wins = pl.col("ranks") - cases * (cases + 1) / 2 - cases * controls / 2
+    total_cases = int(labels.sum())
+    by_code = by_code.with_columns(auc=0.5 + wins.abs() / (total_cases * (len(labels) - total_cases)))
+    is_apart = (pl.col("beyond") >= max(MIN_CARRIERS, FLAGRANT_BEYOND_CONTROLS * total_cases)) & (controls >= cases / 2)
+    suspects = by_code.filter((pl.col("auc") > FLAGRANT_AUC) | is_apart).with_columns(is_apart=is_apart)
+    for row in suspects.join(cohort.codes, on="code_id").sort(-pl.col("auc")).head(FACTS_NAMED).rows(named=True):
+        name, advice = _named(cohort, row["code_system"], row["code"])
+        finding = (
+            f"The value of {name} alone gives an AUC of {row['auc']:.2f}, and {row['beyond'] / total_cases:.0%} of "
+            f"cases have one that no control has. {advice}"
+        )
+        # A strong honest predictor also puts a few cases beyond the controls, where there are few controls.
+        is_flagrant = row["auc"] >= FLAGRANT_FACT_AUC or (row["is_apart"] and row["auc"] < DOUBTFUL_AUC)
+        (audit.flagrant if is_flagrant else audit.doubtful).append(finding)
 
 
-def _check_shapes(audit: LeakAudit, shapes: dict[str, list[Array]], labels: Array) -> None:
-    for name, scores in shapes.items():
-        strength = audit.shape_auc[name] = 0.5 + max(abs((auc(labels, score) or 0) - 0.5) for score in scores)
+def _check_shapes(audit: LeakAudit, cohort: Cohort, history: pl.DataFrame) -> None:
+    audit.shape_auc = shape_aucs(cohort, history)
+    for name, strength in audit.shape_auc.items():
         finding = f"The {name} alone gives an AUC of {strength:.2f}. {_SHAPE_ADVICE[name]}"
         if strength > DOUBTFUL_AUC:
             (audit.flagrant if strength > FLAGRANT_AUC else audit.doubtful).append(finding)
-
-
-def _check_gaps(audit: LeakAudit, cohort: Cohort) -> None:
-    """Honest risk factors fade slowly as the gap widens. A work-up for the outcome vanishes at once."""
-    labels, train = cohort.examples["label"].to_numpy(), (cohort.examples["split"] == TRAIN).to_numpy()
-    if (
-        not len(cohort.codes)
-        or min(np.bincount(labels[rows], minlength=2).min() for rows in (train, ~train)) < MIN_PER_CLASS
-    ):
-        return
-    for gap in GAPS:
-        codes = presence(cohort, gap)
-        scores = regression(codes[train], labels[train], strength=0.1, l1_ratio=1).decision_function(codes[~train])
-        audit.gap_auc.append({"gap": gap, "auc": auc(labels[~train], scores)})
-    before, after = audit.gap_auc[0]["auc"], audit.gap_auc[1]["auc"]
-    if before - after > DOUBTFUL_FALL:
+    aucs = gap_aucs(cohort, history, MIN_PER_CLASS)
+    audit.gap_auc = [{"gap": gap, "auc": auc} for gap, auc in aucs.items()]
+    if aucs and aucs[0] - aucs[GAPS[1]] > DOUBTFUL_FALL:
         audit.doubtful.append(
-            f"A regression's AUC falls from {before:.2f} to {after:.2f} without the last {GAPS[1]} days. "
+            f"A regression's AUC falls from {aucs[0]:.2f} to {aucs[GAPS[1]]:.2f} without the last {GAPS[1]} days. "
             "Codes from the work-up for the outcome may be in the history; consider --gap."
         )

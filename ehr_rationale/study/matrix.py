@@ -8,15 +8,11 @@ from ehr_rationale.study.cohort import Cohort
 MAX_EXAMPLES = 100_000
 
 
-def presence(cohort: Cohort, gap: int = 0) -> sparse.csr_array:
-    """[examples, codes]: 1 where the code is in the history, more than `gap` days before the index date."""
+def presence(cohort: Cohort) -> sparse.csr_array:
+    """[examples, codes]: 1 where the code is in the history."""
     blocks = []
     for part in cohort.parts():
         events = part.events.with_columns(row=part.examples["example"].search_sorted(part.events["example"]))
-        if gap:
-            events = events.filter(
-                (part.examples["index_date"].gather(events["row"]) - events["date"]).dt.total_days() > gap
-            )
         cells = events.select("row", "code_id").unique().to_numpy().astype(np.int32)
         blocks.append(sparse.csr_array((np.ones(len(cells)), cells.T), shape=(len(part.examples), len(cohort.codes))))
     return sparse.csr_array(sparse.vstack(blocks)) if blocks else sparse.csr_array((0, len(cohort.codes)))

@@ -1,5 +1,6 @@
 """The three leaks that a regression scores near-perfectly on, with labels that are coin flips."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -60,3 +61,51 @@ def test_honest_signal_and_a_cured_leak_pass(noise):
         audit(with_code(noise, "H35.3114", 1), exclude_codes="H35.3114"),
     ):
         assert (found.flagrant, found.doubtful) == ([], [])
+
+
+def per_patient(cohort, **columns):
+    people = cohort.select("patient_id", "label").unique(maintain_order=True)
+    luck = pl.Series(np.random.default_rng(0).normal(size=len(people)))
+    people = people.with_columns(luck=luck).with_columns(**columns).drop("label", "luck")
+    return cohort.join(people, on="patient_id")
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "evidence"),
+    [
+        ("days_to_death", pl.col("luck") - 5 * pl.col("label"), "value of the covariate days_to_death"),
+        ("hospice", pl.col("label") * (pl.col("luck") > 0.2), "value of the covariate hospice"),
+        ("status", pl.when(label=1).then(pl.lit("died")).otherwise(pl.lit("home")), "covariate status=died"),
+        ("followup_days", (pl.col("luck").abs() * 100).cast(pl.Int32), "followup_days is not known"),
+    ],
+)
+def test_a_covariate_from_the_future_is_a_leak(noise, name, column, evidence):
+    found = audit(per_patient(noise, **{name: column}), covariates=name)
+    assert any(evidence in finding and "--covariates" in finding for finding in found.flagrant)
+
+
+def test_a_lab_that_defines_the_outcome_is_a_leak_and_a_strong_one_is_not(noise):
+    def with_lab(strength):
+        lab = per_patient(noise, value=10 + pl.col("luck") + strength * pl.col("label")).unique("patient_id")
+        return pl.concat([noise, lab.with_columns(code=pl.lit("troponin"))], how="diagonal")
+
+    assert any("value of troponin" in finding for finding in audit(with_lab(5)).flagrant)
+    honest = audit(with_lab(1.3))
+    assert (honest.flagrant, honest.doubtful) == ([], [])
+
+
+def test_a_history_of_two_days_is_no_work_up():
+    cohort = simulate(1000, events=20, signal=2).cohort
+    found = audit(cohort.with_columns(date=pl.col("index_date").dt.offset_by("-2d")))
+    assert (found.flagrant, found.doubtful, found.gap_auc) == ([], [], [])
+
+
+def test_late_entrants_who_are_censored_early_are_no_leak():
+    cohort = simulate(1500, events=10, signal=0, case_rate=0.9, censored=0, death_rate=0).cohort
+    # Those who enter in the second half of the year are seen for two days.
+    is_cut = (pl.col("index_date").dt.month() > 6) & (pl.col("followup_days") > 2)
+    cohort = cohort.with_columns(
+        followup_days=pl.when(is_cut).then(2).otherwise("followup_days"),
+        event=pl.when(is_cut).then(0).otherwise("event"),
+    )
+    assert audit(cohort, time_to_event=True, horizon=365).shape_auc["index date"] < 0.7
