@@ -28,6 +28,10 @@ def period(days: int) -> str:
     return f"{count:,} {unit}" + ("" if count == 1 else "s")
 
 
+def _the_period(days: int) -> str:
+    return f"the {period(days).removeprefix('1 ')}"
+
+
 def _spoken(name: str) -> str:
     return name.removeprefix("@").replace("_", " ")
 
@@ -91,7 +95,7 @@ def _index(design: Design) -> str:
 
 
 def _population(design: Design) -> list[str]:
-    window = f"in the {period(design.lookback)} before the index date" if design.lookback else "before the index date"
+    window = f"in {_the_period(design.lookback)} before the index date" if design.lookback else "before the index date"
     sentences = ["Only the people in the list of patients are studied."] if design.only_listed else []
     if design.min_age is not None and design.max_age is not None:
         sentences.append(f"Patients are {design.min_age} to {design.max_age} years old at the index date.")
@@ -104,7 +108,7 @@ def _population(design: Design) -> list[str]:
     if design.exclude:
         sentences.append(f"Those with {_any_of(design.exclude)} {window} are left out.")
     if design.outcome not in ((), (DEATH,)) and design.washout_days != 0:
-        when = "at any earlier time" if design.washout is None else f"in the {period(design.washout)} before"
+        when = "at any earlier time" if design.washout is None else f"in {_the_period(design.washout)} before"
         besides = ", other than as the index event," if design.outcome_recurs else ""
         sentences.append(f"Those who had the outcome {when}{besides} are left out.")
     elif design.outcome not in ((), (DEATH,)):
@@ -113,8 +117,8 @@ def _population(design: Design) -> list[str]:
 
 
 def _history(design: Design) -> list[str]:
-    span = f"the {period(design.lookback)}" if design.lookback else "the whole record"
-    gap = f", less the last {period(design.gap)}" if design.gap else ""
+    span = _the_period(design.lookback) if design.lookback else "the whole record"
+    gap = f", less the last {period(design.gap).removeprefix('1 ')}" if design.gap else ""
     removed = plain_codes(design.codes_under(design.exclude_codes))
     removal = [f"Codes under {listing(removed, 'and')} are taken out of it."] if removed else []
     return [f"The history is {span} before the index date{gap}.", *removal]

@@ -1,0 +1,227 @@
+"""What a study says when its rules and the data do not fit, and dates that cannot be right."""
+
+import datetime as dt
+import logging
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from ehr_rationale import InputError, prepare, simulate
+from ehr_rationale.api.inputs import Claims
+from ehr_rationale.reading.flow import Flow
+from ehr_rationale.settings import Settings, resolve
+from ehr_rationale.study import building, histories
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.description import describe_study, outcome_name
+from ehr_rationale.study.follow_up import aalen_johansen
+
+CLAIMS = "patient_id,date,code a,2020-03-14,I10 a,2021-02-14,I50.9 b,2020-03-15,E11.9 c,2020-03-16,I10"
+ONSET = {"outcome": "I50", "index_date": "2021-01-01", "horizon": 90, "data_end": "2022-01-01"}
+
+
+def table(text):
+    return pl.read_csv("\n".join(text.split()).encode(), infer_schema=False)
+
+
+def by_patient(prepared, column="label"):
+    return dict(prepared.cohort.select("patient_id", column).rows())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"include": "@x", "definitions": {"x": {"codes": "I10", "setting": "inpatient"}}}, "needs a setting column"),
+        ({"include": "@x", "definitions": {"x": {"codes": "I10", "position": 1}}}, "needs a position column"),
+        ({"exclude": "@x", "definitions": {"x": {"codes": "I10", "above": 1}}}, "needs a value column"),
+        ({"outcome": "@death"}, "needs dates of death"),
+        ({"min_age": 65}, "need an age"),
+        ({"outcome": "@x", "definitions": {"x": {"codes": "I50", "count": 2}}}, "Nobody meets --outcome @x"),
+        ({"outcome": "@faliure", "definitions": {"failure": ["I50"]}}, "@faliure is not among.*@failure"),
+        ({"definitions": {"x": ["@y"], "y": ["@x"]}}, "defined by itself"),
+        ({"definitions": {"x": {"codes": "I10", "apart": 30}}}, "needs a count"),
+        ({"definitions": {"x": {"codes": "I10", "seting": "inpatient"}}}, "Bad setting"),
+        ({"only_listed": True}, "--patients"),
+        ({"include": "nowhere.txt"}, "cannot read nowhere.txt"),
+    ],
+)
+def test_a_rule_that_cannot_be_applied_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        prepare(table(CLAIMS), **ONSET | options)
+
+
+def test_each_rule_has_a_line_and_one_that_matches_nothing_is_reported(caplog):
+    found = prepare(table(CLAIMS), **ONSET, include="I10", exclude="@lung", definitions={"lung": ["J44"]})
+    lines = found.flow.filter("lost", unit="patients").select("step", "count").rows()
+    assert lines == [("not included: no I10", 1), ("excluded: has @lung", 0)]
+    assert "Rule 1 of @lung matches nothing" in caplog.text
+
+
+def test_a_limit_holds_in_one_unit_only(caplog):
+    labs = table("patient_id,code,code_system,value,unit a,glucose,LAB,200,mg/dL b,glucose,LAB,200,mmol/L")
+    rule = {"codes": "glucose", "above": 126}
+    with pytest.raises(InputError, match="needs a unit"):
+        prepare(labs, include="@high", definitions={"high": rule})
+    found = prepare(labs, include="@high", definitions={"high": rule | {"unit": "MG/DL"}})
+    assert found.cohort["patient_id"].to_list() == ["a"]
+    assert "passes over readings in mmol/L" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["I50\n\nI11.0\n", '\ufeffDescription,Code\n"Failure, heart",I50\nWith it,I11.0\n'])
+def test_a_code_list_is_saved_without_its_file(tmp_path, text):
+    path = tmp_path / "failure.csv"
+    path.write_text(text, encoding="utf-8")
+    saved = resolve({"outcome": path, "horizon": 9, "definitions": {"x": {"codes": path}}}).model_dump_json()
+    path.unlink()
+    design = Settings.model_validate_json(saved).design
+    assert design.outcome == design.definitions["x"][0].codes == ("I50", "I11.0")
+
+
+def test_people_missing_from_the_patients_file_are_named_or_left_out(caplog):
+    listed = table("patient_id,age a,50 b,60")
+    assert set(by_patient(prepare(table(CLAIMS), patients=listed, **ONSET))) == {"a", "b", "c"}
+    assert "1 patients are not in --patients" in caplog.text
+    assert set(by_patient(prepare(table(CLAIMS), patients=listed, only_listed=True, **ONSET))) == {"a", "b"}
+
+
+def test_a_list_of_patients_may_come_in_parts():
+    parts = [table("patient_id,label a,1 b,0 c,0"), table("patient_id,label d,0")]
+    assert by_patient(prepare(table(CLAIMS), patients=parts)) == {"a": 1, "b": 0, "c": 0, "d": 0}
+
+
+def test_nobody_unborn_or_dead_is_kept_though_labels_are_given():
+    people = table(
+        "patient_id,label,birth_date,death_date a,1,1950-01-02,2021-01-01 b,0,2021-01-02, c,1,1950-01-02,2020-12-31"
+    )
+    assert by_patient(prepare(table(CLAIMS), patients=people, index_date="2021-01-01")) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "age"),
+    [
+        ("birth_date", "1950-03-02", 70),
+        ("birth_date", "1950-03-01", 71),
+        ("birth_date", "1885-03-01", None),
+        ("birth_date,age", "1900-01-01,59", 59),
+        ("birth_date,age", "1970-01-01,80", 80),
+        ("birth_year", "2021", 0),
+    ],
+)
+def test_ages(columns, values, age):
+    people = table(f"patient_id,{columns} a,{values}")
+    cohort = prepare(table(CLAIMS), patients=people, index_date="2021-03-01").cohort
+    assert cohort.row(0, named=True).get("age") == age
+
+
+def test_an_outcome_with_a_placeholder_date_is_not_prevalent(caplog):
+    claims, people = table(f"{CLAIMS} b,1900-01-01,I50.9 c,1940-05-05,I50.9"), table("patient_id,birth_year c,1955")
+    found = prepare(claims, patients=people, **ONSET)
+    assert by_patient(found) == {"a": 1, "b": 0, "c": 0}
+    assert "2 entries are left out" in caplog.text
+
+
+@pytest.mark.parametrize("stray", ["2099-12-31", "2026-06-30"])
+def test_a_stray_date_does_not_end_the_data(stray, caplog):
+    assert by_patient(prepare(table(f"{CLAIMS} c,{stray},R05"), **ONSET | {"data_end": None})) == {"a": 1}
+    assert "taken to end on 2021-02-14" in caplog.text
+
+
+def test_dates_shifted_whole_into_the_future_are_real():
+    shifted = table(f"{CLAIMS} c,2021-12-01,R05".replace(",20", ",21"))
+    assert by_patient(prepare(shifted, outcome="I50", horizon=90, index_date="2121-01-01")) == {"a": 1, "b": 0, "c": 0}
+
+
+def test_dropping_those_who_leave_is_said_to_inflate_the_rate(caplog):
+    people = simulate(3000, events=10, censored=0.4, censoring_by_illness=0, death_rate=0).patients
+    last_day = pl.col("index_date") + pl.duration(days="followup_days")
+    claims = people.select(
+        "patient_id", date=last_day, code=pl.when(event=1).then(pl.lit("I50")).otherwise(pl.lit("I10"))
+    )
+    spans = people.select("patient_id", start_date=dt.date(2020, 1, 1), end_date=last_day)
+    study = {
+        "patients": people.select("patient_id", "index_date"),
+        "enrolment": spans,
+        "outcome": "I50",
+        "horizon": 365,
+    }
+    labels = by_patient(prepare(claims, **study))
+    (warning,) = [record for record in caplog.records if "inflates" in record.message]
+    _, true, learned = warning.args
+    assert true == pytest.approx(100 * people["true_risk"].mean(), abs=2)
+    assert learned == pytest.approx(100 * np.mean(list(labels.values())))
+    caplog.clear()
+    found = prepare(claims, **study, time_to_event=True)
+    assert by_patient(found, "followup_days") == dict(people.select("patient_id", "followup_days").rows())
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_aalen_johansen_by_hand():
+    days, events = pl.Series([0, 1, 1, 2, 3, 9]), pl.Series([1, 0, 2, 1, 1, 0])
+    assert aalen_johansen(days, events, horizon=3) == pytest.approx(1 / 6 + (5 / 6) * (4 / 5) / 3)
+
+
+def test_follow_up_columns_make_the_label(caplog):
+    claims = table("patient_id,code,label,followup_days,event a,I10,0,29,1 b,I10,1,30,1 c,I10,1,3,0 d,I10,1,,")
+    assert by_patient(prepare(claims, time_to_event=True, horizon=30)) == {"a": 1, "b": 0, "c": 0}
+    assert "label column" in caplog.text
+    assert by_patient(prepare(claims)) == {"a": 0, "b": 1, "c": 1, "d": 1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "values"),
+    [
+        ("2020-01-01T09:00,7 2020-01-01T08:00,5 2020-01-01T09:00,7 2020-01-01T10:00,7", [5, 7, 7]),
+        ("2020-01-01,7 2020-01-01,5 2020-01-01,5 2020-01-01,7", [7, 5, 7]),
+    ],
+    ids=["timed", "in file order"],
+)
+def test_readings_of_one_day_stay_apart(rows, values):
+    readings = table(f"date,value {rows}").with_columns(
+        patient_id=pl.lit("a"), code=pl.lit("HR"), code_system=pl.lit("LAB")
+    )
+    assert prepare(readings).cohort["value"].to_list() == values
+
+
+def test_the_whole_record_prepares_to_itself_and_is_saved(tmp_path):
+    cohort = simulate(40, events=10, measurements=True, sites=3, censored=0.2).cohort
+    cohort = cohort.with_columns(
+        ward=pl.col("patient_id").str.tail(1).replace_strict({"0": "east"}, default="west"),
+        weight=pl.col("age") + 0.5,
+        setting=pl.lit("inpatient"),
+        position=2,
+        start_date=pl.col("date").dt.offset_by("-2d"),
+    )
+    options = {"covariates": "ward,weight", "site_column": "site", "time_to_event": True, "horizon": 365}
+    once = prepare(cohort, **options).cohort
+    assert set(cohort.columns) <= set(once.columns)
+    assert_frame_equal(prepare(once, **options).cohort, once)
+    read = Claims(once).read(resolve(options), Flow())
+    read.save(tmp_path)
+    loaded = Cohort.load(tmp_path, read.flow, read.is_dated)
+    assert_frame_equal(next(loaded.parts()).events, next(read.parts()).events)
+    assert loaded.codes.filter(code_system="COVARIATE")["code"].to_list() == ["ward=east", "ward=west", "weight"]
+
+
+def test_many_index_dates_are_cut_into_small_shards_up_to_a_limit(monkeypatch):
+    days = np.datetime64("2020-01-01") + np.arange(200)
+    claims = pl.DataFrame({"patient_id": "a", "date": days, "code": "I10"})
+    monkeypatch.setattr(building, "SHARD_ENTRIES", 1000)
+    options = {"index_codes": "I10", "index_every": True}
+    sizes = [len(part.events) for part in Claims(claims).read(resolve(options), Flow()).parts()]
+    assert (sum(sizes), max(sizes) < 1500) == (200 * 201 // 2, True)
+    monkeypatch.setattr(histories, "MAX_EVENTS_OVER_INDEX_DATES", 10_000)
+    with pytest.raises(InputError, match="shorter --lookback"):
+        prepare(claims, **options)
+
+
+def test_the_study_in_words():
+    rules = {"heart_failure": {"codes": "I50", "setting": "outpatient", "count": 2, "apart": 30}}
+    design = resolve({"outcome": "@heart_failure", "horizon": 1826, "min_age": 65, "definitions": rules}).design
+    said = " ".join(sentence for sentences in describe_study(design).values() for sentence in sentences)
+    for words in ("65 or older", "heart failure within 5 years", "2 outpatient claims at least 30 days apart"):
+        assert words in said
+    names = [
+        outcome_name(resolve({"outcome": codes, "horizon": 1}).design) for codes in ("I50", "@death", "I60-I69,G45")
+    ]
+    assert names == ["heart failure (I50)", "death", "a code under I60-I69 or G45"]
