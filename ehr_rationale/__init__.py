@@ -11,6 +11,7 @@ from ehr_rationale.errors import EhrRatError, InputError, LeakError, RunError, T
 
 if TYPE_CHECKING:
     from ehr_rationale.api.comparing import compare
+    from ehr_rationale.api.drivers import drivers
     from ehr_rationale.api.evaluating import evaluate
     from ehr_rationale.api.explaining import explain
     from ehr_rationale.api.predicting import predict
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from ehr_rationale.api.pretraining import pretrain
     from ehr_rationale.api.reporting import report
     from ehr_rationale.api.simulating import simulate
-    from ehr_rationale.api.summarising import drivers, worklist
+    from ehr_rationale.api.summarising import worklist
     from ehr_rationale.api.training import train
 
 __all__ = [
@@ -42,7 +43,7 @@ __all__ = [
 
 _MODULES = {
     "compare": "comparing",
-    "drivers": "summarising",
+    "drivers": "drivers",
     "evaluate": "evaluating",
     "explain": "explaining",
     "predict": "predicting",

@@ -32,7 +32,7 @@ def drivers(out: Path | None, as_json: bool, top: int | None, min_count: int, **
     """Show the codes that drive risk across the cohort."""
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.grids import show_table
-    from ehr_rationale.reports import tables
+    from ehr_rationale.reports import evaluation_tables as tables
 
     found = ehr_rationale.drivers(top=top, min_count=min_count, **arguments)
     export(found, out)

@@ -13,7 +13,7 @@ from ehr_rationale.cli.options import reading, study
 def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
     from ehr_rationale.cli.console import notice
     from ehr_rationale.cli.grids import show_table
-    from ehr_rationale.reports import tables
+    from ehr_rationale.reports import evaluation_tables as tables
 
     if not figures["examples"]:
         notice("There is no test split, so there are no test figures.")

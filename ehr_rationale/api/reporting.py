@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ehr_rationale.api.drivers import drivers
 from ehr_rationale.api.evaluating import evaluate, test_scores
 from ehr_rationale.api.explaining import explain
-from ehr_rationale.api.summarising import drivers
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.drivers import MIN_COUNT
 from ehr_rationale.exports import check_output

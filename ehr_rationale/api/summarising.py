@@ -1,29 +1,16 @@
-"""`drivers` and `worklist`: what the model says across a cohort."""
+"""`worklist`: what the model says across a cohort."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.drivers import LEVELS, MIN_COUNT, driver_table
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
     from ehr_rationale.reading.tables import Inputs
 
 REASONS = 3
-
-
-def drivers(
-    run: Path | str | None = None, *, by: str = "code", min_count: int = MIN_COUNT, top: int | None = None
-) -> pl.DataFrame:
-    """The codes that drive risk, strongest first. `by` may also be "category" or "ccs"."""
-    if by not in LEVELS:
-        raise InputError(f"Drivers can be rolled up by {', '.join(LEVELS)}, not by '{by}'.")
-    opened = Run.open(run)
-    table = driver_table(opened.scores(), opened.cohort, by, min_count)
-    return table if top is None else table.head(top)
 
 
 def worklist(

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ehr_rationale.reports import tables
+from ehr_rationale.reports import evaluation_tables, tables
 from ehr_rationale.reports.wording import percent, printable
 
 
@@ -19,7 +19,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "printable": printable}
-    environment.globals["tables"] = tables
+    environment.globals |= {"tables": tables, "evaluation_tables": evaluation_tables}
     return environment
 
 
