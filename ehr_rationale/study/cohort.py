@@ -76,7 +76,8 @@ class Cohort:
 
     def _events_of(self, examples: pl.DataFrame) -> pl.LazyFrame:
         wanted = examples["example"]
-        events = self.shards[examples["shard"][0]].filter(pl.col("example").is_between(wanted[0], wanted[-1]))
+        shard: int = examples["shard"][0]
+        events = self.shards[shard].filter(pl.col("example").is_between(wanted[0], wanted[-1]))
         if len(wanted) <= wanted[-1] - wanted[0]:
             events = events.filter(pl.col("example").is_in(wanted.implode()))
         return events

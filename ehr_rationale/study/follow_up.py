@@ -22,7 +22,7 @@ _MIN_CASES, _INFLATION_POINTS, _INFLATION_RATIO = 10, 0.01, 1.05
 def _last_real_date(dates: pl.DataFrame) -> dt.date | None:
     """`dates` has each `date`, in order, and the `len` of entries on it."""
     past = dates.filter(pl.col("date") <= dt.date.today())
-    if past["len"].sum() > (1 - _SHIFTED_SHARE) * dates["len"].sum():
+    if int(past["len"].sum()) > (1 - _SHIFTED_SHARE) * int(dates["len"].sum()):
         dates = past
     silence = pl.col("date").diff().dt.total_days()
     are_few = pl.col("len").cum_sum(reverse=True) <= _STRAY_SHARE * pl.col("len").sum()
@@ -63,8 +63,8 @@ def with_follow_up(examples: pl.DataFrame, design: Design, end: dt.date) -> pl.D
 
     last_day = pl.min_horizontal("covered_to", death, outcome, pl.lit(end))
     days = since_index(last_day)
-    ended_by = pl.when(outcome == last_day).then(OUTCOME).when(death == last_day).then(COMPETING_DEATH)
-    ended_by = ended_by.otherwise(LAST_SEEN).cast(pl.Int8)
+    ending = pl.when(outcome == last_day).then(OUTCOME).when(death == last_day).then(COMPETING_DEATH)
+    ended_by = ending.otherwise(LAST_SEEN).cast(pl.Int8)
     examples = examples.with_columns(days_seen=days, ended_by=ended_by)
     if design.time_to_event:
         label = _label(days, ended_by, horizon)

@@ -72,7 +72,7 @@ class _Ranges:
         sizes = self.sizes[kept]
         places = np.repeat(self._first[kept] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
         numbers = np.repeat(np.arange(first_example, first_example + len(sizes), dtype=np.uint32), sizes)
-        events = self._entries.drop("key", "is_repeat", "owner")[self._usable[places]]
+        events: pl.DataFrame = self._entries.drop("key", "is_repeat", "owner")[self._usable[places]]
         return events.with_columns(example=numbers)
 
     def _within(self, starts: Array, ends: Array) -> Array:

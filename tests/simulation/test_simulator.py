@@ -6,10 +6,11 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from click.testing import CliRunner
 from scipy.special import logit
 
 from ehr_rationale import InputError, simulate
-from ehr_rationale.api.simulating import simulate_to
+from ehr_rationale.cli.commands import simulate as command
 from ehr_rationale.simulation.sites import SHORTCUTS
 
 
@@ -77,9 +78,8 @@ def test_rates_that_cannot_both_hold_are_refused():
 
 
 def test_the_roles_file_names_everything_planted(tmp_path):
-    simulate_to(
-        tmp_path / "all.csv", {"patients": 50, "events": 10, "measurements": True, "sites": 3, "censored": "20%"}
-    )
+    flags = "--patients 50 --events 10 --measurements --sites 3 --time-to-event --censored 20% --death-rate 0"
+    assert CliRunner().invoke(command.simulate, [*flags.split(), "--out", str(tmp_path / "all.csv")]).exit_code == 0
     roles = json.loads((tmp_path / "all_roles.json").read_text())
     assert set(roles["measurements"].values()) < set(roles["causes"])
     assert set(roles["shortcuts"].values()) < set(roles["proxies"])
