@@ -42,9 +42,8 @@ class Layer(nn.Module):
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
         by_head = self.query_key_value(states).unflatten(-1, (3, -1, HEAD_WIDTH))
         query, key, value = by_head.permute(2, 0, 3, 1, 4)
-        # On the few tokens of a rationale, plain attention is faster than the fused kernels.
-        attention = torch.softmax(query @ key.mT * HEAD_WIDTH**-0.5 + bias, -1)
-        mixed = (self.dropout(attention) @ value).transpose(1, 2).flatten(2)
+        dropout = self.dropout.p if self.training else 0.0
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout).transpose(1, 2).flatten(2)
         states = self.attention_norm(states + self.dropout(self.attended(mixed)))
         hidden = nn.functional.gelu(self.widen(states))
         return self.output_norm(states + self.dropout(self.narrow(hidden)))  # type: ignore[no-any-return]

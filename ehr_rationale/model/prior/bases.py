@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.tokens.examples import COUNT, HIGHEST, LAST, LOWEST, MEAN, RECENCY, TREND, UNKNOWN
+from ehr_rationale.tokens.examples import COUNT, HIGHEST, LAST, LOWEST, MEAN, RECENCY, SPAN, TREND, UNKNOWN
 
 Basis = Callable[[Mapping[str, Array]], Array]
 FADING_DAYS = 365.0
@@ -39,6 +39,7 @@ OCCURRENCE: dict[str, Basis] = {
     "present": lambda token: np.ones_like(token[COUNT]),
     "fading": lambda token: np.exp(-token[RECENCY] / FADING_DAYS) * (token[RECENCY] != UNKNOWN),
     "repeated": lambda token: np.log(np.maximum(token[COUNT], 1)) / 2,
+    "lasting": lambda token: token[SPAN].clip(0, FADING_DAYS) / FADING_DAYS,
     **{f"within {days} days": _within(days) for days in (45, 180, 365)},
 }
 # These belong to one measurement.

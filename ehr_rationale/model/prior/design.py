@@ -10,7 +10,7 @@ from ehr_rationale.model.prior.bases import BASES, COURSE, OCCURRENCE
 from ehr_rationale.tokens.examples import HIGHEST, ID, LOWEST, Examples, TokenSpace
 
 MIN_EXAMPLES = 5
-DOMINANT_SHARE = 0.8
+DOMINANT_SHARE = 0.9
 # A test that nearly all patients have is taken to be typical where it is absent, so that a page need not show it.
 ROUTINE_SHARE = 0.9
 # A column that differs from another in fewer examples than this share is the same column.

@@ -21,7 +21,7 @@ MIN_WEIGHT, MIN_TERM = 0.03, 0.15  # log odds
 CHANCE_SHARE, CHANCE_CASES = 0.03, 80
 CLEAR_SCORE = 3.0
 # Kinds of column beyond the facts' own, which are numbered from zero.
-BENDS, VECTORS, READINGS, MARKED = -1, -2, -3, -4
+BENDS, VECTORS, READINGS, MARKED, EVERY_FACT = -1, -2, -3, -4, -5
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class _Fit:
             summed = sparse.csr_array(cells, shape=(len(sample), len(space.vectors))) @ space.vectors
         bends = context[:, CONTEXT:]
         kinds = np.where(design.bases < len(OCCURRENCE), 2 * design.bases + design.is_recorded, READINGS)
+        kinds[design.nodes == space.unknown] = EVERY_FACT
         kinds[marked[design.nodes] & (design.bases == 0)] = MARKED
         self._edges = np.cumsum([len(kinds), bends.shape[1]])
         self.problem = Problem(

@@ -17,10 +17,10 @@ from scipy.special import expit, log_ndtr, logit, softmax
 from ehr_rationale.arrays import Array
 
 # The slab is a mixture of half-normals of these scales, in log odds, on each side of zero.
-SCALES = np.array([0.05, 0.15, 0.4, 1.0])
+SCALES = np.array([0.05, 0.12, 0.3, 0.8])
 SLABS = np.r_[SCALES, -SCALES]
 # Before the data speak, as a count of columns in the spike and in each scale.
-OPINION = np.array([10, 0.1, 0.1, 0.1, 0.1])
+OPINION = np.array([5, 0.5, 0.5, 0.1, 0.05])
 ROUNDS, SWEEPS, DAMPING = 8, 6, 0.5
 MAX_ACTIVE, MAX_ENTERING = 900, 300
 MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
@@ -162,7 +162,10 @@ class _Fit:
         third = self._cubes.T @ (curvature * (1 - 2 * expit(self.log_odds)))
         self._skews = third / np.maximum(self._squares.T @ curvature, 1e-6) ** 2
         evidence = self._evidence(slice(None))
-        self._prior = _learned_prior(evidence.likelihoods, problem.kinds)
+        # Half way only, or the prior and the active columns swing back and forth together.
+        learned = _learned_prior(evidence.likelihoods, problem.kinds)
+        self._prior = np.sqrt(learned * self._prior) if self._prior.any() else learned
+        self._prior /= self._prior.sum(1, keepdims=True)
         means, variances = evidence.moments(self._prior)
         gains = np.abs(means) * np.sqrt(information)
         best = np.argsort(-gains, kind="stable")[: (gains > MIN_GAIN).sum()]
