@@ -17,7 +17,7 @@ from ehr_rationale.runs.models import save_model
 from ehr_rationale.runs.run import FINISHED, MODEL, SUMMARY, Run
 from ehr_rationale.runs.workspace import Workspace, claim, unfinished
 from ehr_rationale.settings import Settings, chosen_settings, resolve, warn_of_idle_settings
-from ehr_rationale.tokens.examples import SCORE, STRENGTH
+from ehr_rationale.tokens.examples import SCREENED
 from ehr_rationale.training.fitting import TrainingInput, fit_method
 from ehr_rationale.training.processes import new_accelerator, on_main
 
@@ -109,7 +109,7 @@ def _read(task: Task, space: Workspace, sources: Sources, settings: Settings, ob
     digest = hashlib.sha256(task.identity().encode())
     for block in (block for examples in given.splits for block in examples.blocks()):
         # The screen's scores may differ in their last digit from one machine to the next.
-        tokens = [block.column(name) for name in block.store.columns if name not in (SCORE, STRENGTH)]
+        tokens = [block.column(name) for name in block.store.columns if name not in SCREENED]
         for values in (*tokens, block.lengths, block.labels, block.context, block.queries, block.sites):
             digest.update(values.tobytes())
     space.require_same_data(digest.hexdigest())

@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.prior.bases import BASES, context_bases
+from ehr_rationale.model.prior.interactions import Interactions
 from ehr_rationale.schema import PREDICTIONS, RATIONALE
 from ehr_rationale.settings.scope import RETIRED
 from ehr_rationale.settings.training import grouped
@@ -93,6 +94,7 @@ def _screen(old: dict[str, Array]) -> dict[str, Array]:
         "marked": old["marked"],
         "read_as": np.arange(size, dtype=np.int32),
         "baseline": np.insert(old["baseline"], CONTEXT, np.zeros(bends)),
+        **vars(Interactions.none(size)),
     }
 
 
@@ -137,6 +139,7 @@ def weights(saved: dict[str, Array], *, has_facts: bool, has_screen: bool, is_pr
         new["predictor.votes.linear.bias"] = np.r_[-1, votes["bias"]].astype(np.float32)
     if "threshold" in old:
         new["floor"] = np.array(SHORTLIST_FLOOR, np.float32)
+        new["margin"] = np.array(0, np.float32)
     upgraded = {f"method.{name}": value for name, value in (old | new).items()}
     upgraded |= {"vector_rows": rows} if has_facts else {}
     return upgraded | ({f"screen.{name}": value for name, value in _screen(screen).items()} if has_screen else {})

@@ -77,8 +77,9 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
         from ehr_rationale.model.networks.pretrained import saved_config
 
         config = saved_config(json.loads((folder / ENCODER).read_text(encoding="utf-8")))
-    method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config))
+    screen = Screen.of(_under("screen.", arrays)) if training.screen else None
+    interactions = screen and screen.interactions
+    method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config, None, interactions))
     method.load_state_dict({name: torch.tensor(values) for name, values in _under("method.", arrays).items()})
     device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    screen = Screen(**_under("screen.", arrays)) if training.screen else None
     return Model(card, tokenizer, method.to(device).eval(), screen)

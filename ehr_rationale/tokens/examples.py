@@ -19,8 +19,8 @@ STRUCTURE = ID, UNIT, POSITION, MARK = "id", "unit", "position", "mark"
 TIMING = RECENCY, SPAN, COUNT = "recency", "span", "count"
 # A measurement's readings, as normal scores among the training patients'. Zero is typical, or no value.
 READINGS = LAST, LOWEST, HIGHEST, MEAN, TREND = "last", "lowest", "highest", "mean", "trend"
-# What the screen adds: its term in log odds, and how strongly it recommends the token.
-SCORE, STRENGTH = "score", "strength"
+# What the screen adds: the token's term in log odds, that term for this age and sex, and its claim to be shortlisted.
+SCREENED = TERM, SCORE, STRENGTH = "term", "score", "strength"
 # Tokens with the same number here are removed together, such as a code's occurrences or a phrase.
 GROUP = "group"
 

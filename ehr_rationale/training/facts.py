@@ -108,7 +108,7 @@ class FactFit:
         cases = np.bincount(splits.train.labels, minlength=2).min()
         anchor = ANCHOR_CASES / (ANCHOR_CASES + cases) if training.anchor else 0
         guided = Splits(*(self._guided(part, self.screening, anchor) for part in splits))
-        return TrainingInput(guided, Blueprint.new(training, space, splits.train))
+        return TrainingInput(guided, Blueprint.new(training, space, splits.train, self.screening.screen.interactions))
 
     @staticmethod
     def _guided(examples: Examples, screening: Screening, anchor: float) -> Examples:

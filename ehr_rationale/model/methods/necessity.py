@@ -12,21 +12,22 @@ import torch
 from torch import Tensor
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.metrics.discrimination import expected_auc
 from ehr_rationale.model.methods.base import Groups, Method, Selection, Stage
 from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.batching import for_tokens
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Predictor, Selector
-from ehr_rationale.model.outcome import log_odds
+from ehr_rationale.model.outcome import log_odds, probability
+from ehr_rationale.model.prior.pricing import MIN_THRESHOLD, priced_threshold
 from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, STRENGTH, UNIT, UNKNOWN, Examples, Splits
 from ehr_rationale.tokens.ranking import allowance, top_above
 
 IMPORTANCE = "importance"
-THRESHOLDS = np.geomspace(1.2, 0.06, 30)  # log odds
 SHORTLIST_SPARE = 6  # beyond the budget
 FLOOR_SHARE = 0.7  # of the threshold: a weaker fact is not shortlisted
-PRICING_EXAMPLES = 20_000
+MARGIN = 0.15  # log odds: a smaller difference from the screen is the noise of one seed
+PRICING_EXAMPLES = 30_000
+CONTROLS_PER_CASE, MIN_CONTROLS = 2, 6000
 SELECTOR_TOKENS = 250_000  # read in measuring importance
 MARKED_IMPORTANCE = 0.5
 
@@ -34,37 +35,29 @@ MARKED_IMPORTANCE = 0.5
 class Necessity(Method):
     threshold: Tensor  # the importance above which a fact is shown
     floor: Tensor  # the strength above which it is shortlisted
+    margin: Tensor  # how far the selector must differ from the screen to overrule it
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.selector, self.predictor = Selector(blueprint), Predictor(blueprint)
-        self.register_buffer("threshold", torch.tensor(0.0))
-        self.register_buffer("floor", torch.tensor(0.0))
+        for name in ("threshold", "floor", "margin"):
+            self.register_buffer(name, torch.tensor(0.0))
 
     def set_up(self, splits: Splits) -> None:
-        """Choose the threshold on validation: a page's nth fact has to cut 1 - AUC by n times `code_price`."""
         super().set_up(splits)
-        val = splits.val.sample(PRICING_EXAMPLES)
-        val = val.keep(self._shortlisted(val, THRESHOLDS[-1]))
-        scores, allowed = (
-            val.column(SCORE),
-            allowance(self.settings.budget, splits.val.sample(PRICING_EXAMPLES).lengths),
-        )
-
-        def worth(threshold: float) -> float:
-            shown = top_above(val, np.abs(scores), threshold, allowed)
-            misranked = 1 - expected_auc(val.targets, val.offsets + val.total(scores * shown), val.weights)
-            size = shown.sum() / len(val)
-            return float(-math.log(max(misranked, 1e-9)) - self.settings.necessity.code_price * size**2 / 2)
-
+        val, price = splits.val.sample(PRICING_EXAMPLES), self.settings.necessity.code_price
+        allowed = allowance(self.settings.budget, val.lengths)
+        listed = self._shortlisted(val, MIN_THRESHOLD)
+        threshold = priced_threshold(val, listed, allowed, self.blueprint.interactions, price)
         # What was marked is shown whether or not it pays.
         ceiling = MARKED_IMPORTANCE / 2 if splits.train.is_marked().any() else math.inf
-        self.threshold.fill_(max(THRESHOLDS[ceiling >= THRESHOLDS], key=worth))
+        self.threshold.fill_(min(threshold, ceiling))
         self.floor.copy_(FLOOR_SHARE * self.threshold)
+        self.margin.fill_(MARGIN)
 
     def stages(self) -> list[Stage]:
         epochs = self.settings.optimiser.epochs
-        selector = Stage("Selector", [self.selector], self.importance_loss, epochs, start_competes=True)
+        selector = Stage("Selector", [self.selector], self.importance_loss, -(-epochs // 2), start_competes=True)
         return [
             self.predictor_stage("Predictor on shortlists", self.predictor, epochs, data=self._shortlists),
             replace(selector, begin=self._copy_encoder, data=self._importances),
@@ -80,7 +73,9 @@ class Necessity(Method):
     def select(self, examples: Examples) -> Selection:
         listed = self._shortlisted(examples, float(self.floor))
         scores = np.zeros(len(listed), np.float32)
-        scores[listed] = for_tokens(examples.keep(listed), self.selector, self.device)
+        shortlists = examples.keep(listed)
+        own, screened = for_tokens(shortlists, self.selector, self.device), np.abs(shortlists.column(SCORE))
+        scores[listed] = np.where(np.abs(own - screened) < float(self.margin), screened, own)
         kept = top_above(examples, scores, float(self.threshold), allowance(self.settings.budget, examples.lengths))
         return Selection(self._raising(examples, kept) if self.settings.necessity.raising_only else kept, scores)
 
@@ -107,7 +102,7 @@ class Necessity(Method):
         def shortlists(part: Examples) -> Examples:
             return part.with_parts(block.keep(self._shortlisted(block, float(self.floor))) for block in part.blocks())
 
-        return Splits(*map(shortlists, splits))
+        return Splits(*(shortlists(_thinned(part)) for part in splits))
 
     def _copy_encoder(self, splits: Splits) -> None:
         self.selector.encoder.load_state_dict(self.predictor.encoder.state_dict())
@@ -143,6 +138,21 @@ class Necessity(Method):
 
     def _log_odds(self, examples: Examples) -> Array:
         return log_odds(self.logits(examples))
+
+
+def _thinned(examples: Examples) -> Examples:
+    """Controls at low risk teach little. A draw of them, weighted to stand for the rest, teaches as much far sooner."""
+    is_needed = (examples.labels == 1) | examples.is_marked()
+    wanted = max(MIN_CONTROLS, CONTROLS_PER_CASE * is_needed.sum())
+    if wanted >= (~is_needed).sum():
+        return examples
+    risks = np.concatenate(
+        [probability(block.offsets + block.total(block.column(SCORE))) for block in examples.blocks()]
+    )
+    chances = np.where(is_needed, 1, (wanted * np.sqrt(risks) / np.sqrt(risks[~is_needed]).sum()).clip(0.01, 1))
+    drawn = np.random.default_rng(0).random(len(examples)) < chances
+    weights = examples.weights / chances * drawn.mean()
+    return replace(examples, weights=weights.astype(np.float32)).take(drawn)
 
 
 def _selector_sample(shortlists: Examples, tokens: int) -> Examples:

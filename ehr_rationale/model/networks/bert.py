@@ -6,7 +6,6 @@ cohort, and because at this width its bookkeeping costs more than the arithmetic
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from ehr_rationale.settings.training import NetworkSettings

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.model.prior.interactions import Interactions
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import ID, STRENGTH, Examples, TokenSpace
 
@@ -34,13 +35,20 @@ class Blueprint:
     vector_rows: Array | None = None
     config: Any = None  # a pretrained encoder's
     pretrained: str | None = None  # where starting weights come from; None when a saved run will supply them
+    interactions: Interactions | None = None  # the screen's, for the predictor to start from
 
     @classmethod
-    def new(cls, settings: Training, space: TokenSpace, screened: Examples | None = None) -> "Blueprint":
+    def new(
+        cls,
+        settings: Training,
+        space: TokenSpace,
+        screened: Examples | None = None,
+        interactions: Interactions | None = None,
+    ) -> "Blueprint":
         """Given screened examples, facts without signal get no vector, so that rare ones cannot be memorised."""
         rows = None if space.lineage is None else _vector_rows(space, space.lineage, screened)
         if (encoder := settings.network.encoder) is None:
-            return cls(settings, space, rows)
+            return cls(settings, space, rows, interactions=interactions)
         from ehr_rationale.model.networks.pretrained import pretrained_config
 
-        return cls(settings, space, rows, pretrained_config(encoder, settings.network.dropout), encoder)
+        return cls(settings, space, rows, pretrained_config(encoder, settings.network.dropout), encoder, interactions)

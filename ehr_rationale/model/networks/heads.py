@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.encoder import Encoder
-from ehr_rationale.tokens.examples import SCORE
+from ehr_rationale.model.prior.interactions import MIN_TERM, SCALES, Interactions
+from ehr_rationale.tokens.examples import SCORE, TERM
 
 # A token's shift is scaled down, so that one optimiser step does not move a long sum far. Saved runs rely on it.
 SHIFT_SCALE = 0.25
@@ -28,6 +29,26 @@ class Revision(nn.Module):
     def forward(self, states: Tensor, scores: Tensor) -> Tensor:
         scale, shift = self.linear(states).float().unbind(-1)
         return scores * (1 + scale) + shift * SHIFT_SCALE  # type: ignore[no-any-return]
+
+
+class Pairs(nn.Module):
+    """The screen's interactions between the facts that the predictor is given, and no others."""
+
+    slots: Tensor
+    pairs: Tensor
+
+    def __init__(self, interactions: Interactions) -> None:
+        super().__init__()
+        self.register_buffer("slots", torch.tensor(interactions.slots).long(), persistent=False)
+        self.register_buffer("pairs", torch.tensor(interactions.pairs), persistent=False)
+
+    def forward(self, batch: Batch, weights: Tensor) -> Tensor:
+        """[B, T]: what each token's score gains beside the others."""
+        slots, terms = self.slots[batch.ids], batch.features[TERM]
+        counted = terms * (terms.abs() >= MIN_TERM) * weights
+        by_slot = counted.new_zeros(len(batch), len(self.pairs)).scatter_add(1, slots, counted)
+        beside = (by_slot @ self.pairs).gather(1, slots) - self.pairs[slots, slots] * counted
+        return terms * ((1 + beside / 2).clamp(*SCALES) - 1)
 
 
 class Selector(nn.Module):
@@ -54,6 +75,7 @@ class Predictor(nn.Module):
         self.encoder = Encoder(blueprint)
         self.head = nn.Linear(self.encoder.width, blueprint.space.classes)
         self.votes = Revision(self.encoder.width) if blueprint.settings.screen else None
+        self.pairs = blueprint.interactions and Pairs(blueprint.interactions)
         if self.votes is not None:
             _zeroed(self.head)
 
@@ -64,7 +86,8 @@ class Predictor(nn.Module):
         if self.votes is None:
             return logits
         weights = batch.real if keep is None else batch.per_token(keep)
-        votes = self.votes(encoding.tokens, batch.features[SCORE])
+        scores = batch.features[SCORE] + (self.pairs(batch, weights) if self.pairs else 0)
+        votes = self.votes(encoding.tokens, scores)
         log_odds = batch.offsets + (votes * weights).sum(1)
         return logits + nn.functional.pad(log_odds[:, None], (1, 0))
 

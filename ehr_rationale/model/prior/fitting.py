@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import level_shift
 from ehr_rationale.model.prior.bases import BASES, OCCURRENCE, context_bases
 from ehr_rationale.model.prior.design import Design
+from ehr_rationale.model.prior.interactions import Interactions, fit_interactions
 from ehr_rationale.model.prior.posterior import Posterior, Problem, fit_posterior
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.model.prior.sites import Shortcut, find_shortcuts
@@ -64,6 +65,7 @@ class _Fit:
         self._sample, self._space, self.design = sample, space, Design.of(sample, space)
         design, context = self.design, context_bases(sample.context)
         self._sites = np.unique(sample.sites)
+        self._level = logit(np.average(sample.labels, weights=sample.weights).clip(1e-4, 1 - 1e-4))
         summed = np.zeros((len(sample), 0))
         if space.vectors is not None:
             cells = (np.ones(sample.lengths.sum(), np.float32), (sample.owners(), sample.column(ID)))
@@ -73,16 +75,17 @@ class _Fit:
         kinds[design.nodes == space.unknown] = EVERY_FACT
         kinds[marked[design.nodes] & (design.bases == 0)] = MARKED
         self._edges = np.cumsum([len(kinds), bends.shape[1]])
-        self.problem = Problem(
+        problem = Problem(
             fixed=np.column_stack([context[:, :CONTEXT], sample.sites[:, None] == self._sites]).astype(float),
             columns=sparse.hstack([design.matrix, sparse.csc_array(np.c_[bends, summed], dtype=np.float32)], "csc"),
             kinds=np.r_[kinds, np.full(bends.shape[1], BENDS), np.full(summed.shape[1], VECTORS)],
             is_raising=np.r_[design.is_shared & raising_only, np.zeros(bends.shape[1] + summed.shape[1], bool)],
             labels=sample.labels,
-            weights=_evidence_weights(sample),
+            weights=sample.weights,
+            offsets=np.full(len(sample), self._level),
         )
-        self.posterior: Posterior = fit_posterior(self.problem)
-        means = np.zeros(self.problem.columns.shape[1])
+        self.posterior: Posterior = fit_posterior(problem)
+        means = np.zeros(problem.columns.shape[1])
         means[self.posterior.active] = self.posterior.means
         self.facts, self._bends, self._directions = np.split(means, self._edges)
 
@@ -131,7 +134,7 @@ class _Fit:
         middle = intercepts[np.searchsorted(self._sites, self._sample.sites)].mean()
         offsets = np.zeros(site_count, np.float32)
         offsets[self._sites] = intercepts - middle
-        return np.r_[context, self._bends, middle].astype(np.float32), offsets
+        return np.r_[context, self._bends, self._level + middle].astype(np.float32), offsets
 
 
 def _believable(screen: Screen, doubts: Array, sample: Examples) -> Array:
@@ -168,11 +171,12 @@ def fit_screen(
     assert space.lineage is not None
     size = len(space.lineage)
     (sample, shift), marked = _sample(train), _marked(train, size)
+    sample = replace(sample, weights=_evidence_weights(sample))
     read_as, shortcuts = np.arange(size, dtype=np.int32), []
     fit = _Fit(sample, space, marked, raising_only)
     for _ in range(SITE_ROUNDS if len(np.unique(sample.sites)) > 1 else 0):
         risks = expit(fit.posterior.log_odds)
-        found = find_shortcuts(fit.design, fit.facts, replace(sample, weights=fit.problem.weights), risks, space)
+        found = find_shortcuts(fit.design, fit.facts, sample, risks, space)
         if not found:
             break
         shortcuts += found
@@ -180,9 +184,19 @@ def fit_screen(
         sample = sample.with_columns(**{ID: read_as[sample.column(ID)]})
         fit = _Fit(sample, space, marked, raising_only)
     baseline, site_offsets = fit.baseline(train.sites.max() + 1)
-    baseline[-1] += shift
-    is_kept = read_as != space.unknown
-    screen = Screen(fit.weights() * is_kept[:, None], fit.variances() * is_kept, marked & is_kept, read_as, baseline)
+    is_kept = (read_as != space.unknown)[:, None]
+    screen = Screen(
+        fit.weights() * is_kept,
+        fit.variances() * is_kept[:, 0],
+        marked & is_kept[:, 0],
+        read_as,
+        baseline,
+        Interactions.none(size),
+    )
     if val is not None:
         screen = _without_chance_facts(screen, fit.doubts(), sample, val)
-    return Screening(screen, site_offsets, shortcuts)
+    log_odds = screen.log_odds(sample) + site_offsets[sample.sites]
+    interactions, change = fit_interactions(sample, sample.column(ID), screen.terms(sample), log_odds, size)
+    baseline[:CONTEXT] += change[:-1]
+    baseline[-1] += change[-1] + shift
+    return Screening(replace(screen, baseline=baseline, interactions=interactions), site_offsets, shortcuts)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import minimize
-from scipy.special import expit, log_ndtr, logit, softmax
+from scipy.special import expit, log_ndtr, softmax
 
 from ehr_rationale.arrays import Array
 
@@ -21,7 +21,7 @@ SCALES = np.array([0.05, 0.12, 0.3, 0.8])
 SLABS = np.r_[SCALES, -SCALES]
 # Before the data speak, as a count of columns in the spike and in each scale.
 OPINION = np.array([5, 0.5, 0.5, 0.1, 0.05])
-ROUNDS, SWEEPS, DAMPING = 8, 6, 0.5
+FIXED_STEPS, ROUNDS, SWEEPS, DAMPING = 4, 7, 6, 0.5
 MAX_ACTIVE, MAX_ENTERING = 900, 300
 MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
 FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
@@ -30,16 +30,18 @@ MAX_STEP = 2.0
 
 @dataclass(frozen=True)
 class Problem:
-    fixed: Array  # [examples, few]: always in, and barely shrunk. Its rows each sum to one in the intercepts
+    fixed: Array  # [examples, few]: always in, and barely shrunk
     columns: sparse.csc_array
     kinds: Array  # [columns]: those of one kind share a prior
     is_raising: Array  # [columns]: the weight may not be negative
     labels: Array
     weights: Array
+    offsets: Array  # [examples]: the log odds to start from
 
 
 class Posterior(NamedTuple):
     fixed: Array
+    fixed_alone: Array  # as they would be with no other column
     active: Array  # the columns that have a weight
     means: Array  # [active]
     covariance: Array  # [active, active]
@@ -127,8 +129,7 @@ class _Fit:
         self._problem, count = problem, problem.columns.shape[1]
         self._squares, self._cubes = problem.columns.power(2), problem.columns.power(3)
         self._skews = np.zeros(count)  # for each unit of information
-        rate = np.average(problem.labels, weights=problem.weights).clip(1e-4, 1 - 1e-4)
-        self.fixed = np.linalg.lstsq(problem.fixed, np.full(len(problem.labels), logit(rate)))[0]
+        self.fixed = np.zeros(problem.fixed.shape[1])
         self.means, self.active, self.covariance = np.zeros(count), np.zeros(0, np.int64), np.zeros((0, 0))
         # The normal that stands in for each column's prior, and what the data say of the column given the others.
         self._precisions, self._shifts = np.ones(count), np.zeros(count)
@@ -137,8 +138,9 @@ class _Fit:
 
     @property
     def log_odds(self) -> Array:
+        problem = self._problem
         return np.asarray(
-            self._problem.fixed @ self.fixed + self._problem.columns[:, self.active] @ self.means[self.active]
+            problem.offsets + problem.fixed @ self.fixed + problem.columns[:, self.active] @ self.means[self.active]
         )
 
     def _slope_and_curvature(self) -> tuple[Array, Array]:
@@ -214,13 +216,14 @@ class _Fit:
         return np.asarray(means)
 
 
-def fit_posterior(problem: Problem) -> Posterior:
+def fit_posterior(problem: Problem, rounds: int = ROUNDS) -> Posterior:
     fit = _Fit(problem)
-    for _ in range(3):
+    for _ in range(FIXED_STEPS):
         fit.step()
-    for _ in range(ROUNDS if problem.columns.shape[1] else 0):
+    fixed_alone = fit.fixed.copy()
+    for _ in range(rounds):
         fit.choose_columns()
         fit.step()
     fit.step()
-    covariance = fit.covariance if len(fit.active) else np.zeros((0, 0))
-    return Posterior(fit.fixed, fit.active, fit.means[fit.active], covariance, fit.chances, fit.log_odds)
+    active, covariance = fit.active, fit.covariance if len(fit.active) else np.zeros((0, 0))
+    return Posterior(fit.fixed, fixed_alone, active, fit.means[active], covariance, fit.chances, fit.log_odds)

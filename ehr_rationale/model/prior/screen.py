@@ -1,12 +1,15 @@
 """A fitted screen. A token's term depends on that token alone, so it passes on nothing of the rest of a history."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.prior.bases import BASES, context_bases
-from ehr_rationale.tokens.examples import ID, SCORE, STRENGTH, Examples
+from ehr_rationale.model.prior.interactions import Interactions
+from ehr_rationale.tokens.examples import ID, SCORE, STRENGTH, TERM, Examples
+from ehr_rationale.tokens.store import TokenStore
 
 
 @dataclass(frozen=True)
@@ -16,9 +19,18 @@ class Screen:
     marked: Array  # [ids] true where a training patient had the fact marked
     read_as: Array  # [ids] the id itself, or the unknown one for a shortcut that was dropped
     baseline: Array  # [context bases + 1]; the last is the intercept
+    interactions: Interactions
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: np.ascontiguousarray(getattr(self, field.name)) for field in fields(self)}
+        named = vars(self) | vars(self.interactions)
+        return {name: np.ascontiguousarray(values) for name, values in named.items() if name != "interactions"}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array]) -> "Screen":
+        """The inverse of `arrays`."""
+        own = dict(arrays)
+        interactions = Interactions(*(own.pop(field.name) for field in fields(Interactions)))
+        return cls(**own, interactions=interactions)
 
     def terms(self, examples: Examples) -> Array:
         """[tokens] in log odds."""
@@ -35,15 +47,29 @@ class Screen:
         """[examples]: the log odds with no fact."""
         return np.asarray(context_bases(examples.context) @ self.baseline[:-1] + self.baseline[-1], np.float32)
 
+    def scores(self, examples: Examples) -> Array:
+        """[tokens]: each term, for a patient of this age and sex."""
+        return self.interactions.in_context(examples, examples.column(ID), self.terms(examples))
+
     def log_odds(self, examples: Examples) -> Array:
         """[examples]: the screen's own prediction, from every fact."""
-        return self.offsets(examples) + np.concatenate([block.total(self.terms(block)) for block in examples.blocks()])
+
+        def added(block: Examples) -> Array:
+            ids, terms = block.column(ID), self.terms(block)
+            beside_others = terms * (self.interactions.together(block, ids, terms) - 1)
+            return block.total(self.interactions.in_context(block, ids, terms) + beside_others)
+
+        return np.asarray(self.offsets(examples) + np.concatenate([added(block) for block in examples.blocks()]))
 
     def applied(self, examples: Examples) -> Examples:
-        """The examples as networks are given them: with each token's term, and without dropped shortcuts."""
-        ids = np.concatenate([block.column(ID) for block in examples.blocks()])
-        terms = np.concatenate([self.terms(block) for block in examples.blocks()])
-        columns = {SCORE: terms, STRENGTH: np.abs(terms) + self.marked[ids]}
-        if (self.read_as != np.arange(len(self.read_as))).any():
-            columns[ID] = self.read_as[ids]
-        return replace(examples.with_columns(**columns), offsets=self.offsets(examples))
+        """The examples as networks are given them: with each token's score, and without dropped shortcuts."""
+
+        def columns(block: Examples) -> dict[str, Array]:
+            ids, terms = block.column(ID), self.terms(block)
+            scores = self.interactions.in_context(block, ids, terms)
+            found = {TERM: terms, SCORE: scores, STRENGTH: np.abs(scores) + self.marked[ids]}
+            return found | ({ID: self.read_as[ids]} if drops_some else {})
+
+        drops_some = (self.read_as != np.arange(len(self.read_as))).any()
+        added = TokenStore.of(map(columns, examples.blocks())).columns
+        return replace(examples.with_columns(**added), offsets=self.offsets(examples))
