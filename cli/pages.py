@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
@@ -12,39 +13,57 @@ from rich.text import Text
 from ehr_rationale.cli.console import console, plain
 from ehr_rationale.cli.grids import show_table
 from ehr_rationale.reports import tables
-from ehr_rationale.reports.page import PatientPage, Reason
+from ehr_rationale.reports.breakdown import Breakdown, Step
+from ehr_rationale.reports.page import OFFSETTING, RAISING, PatientPage
 from ehr_rationale.reports.passage import Passage
-from ehr_rationale.reports.wording import counted, figure, percent
+from ehr_rationale.reports.wording import percent
 
-MAX_WIDTH, WIDE = 120, 110
-MOST_REASONS, MOST_PHRASES = 10, 5
+MAX_WIDTH, POINTS_WIDTH = 120, 6
+MOST_PHRASES = 5
 _DENSITY = " ▁▂▃▄"
 
 
-def _style(reason: Reason) -> str:
-    return "red" if reason.effect > 0 else "blue"
+def _style(step: Step) -> str:
+    return "dim" if step.is_folded else "" if not step.reasons else "red" if step.raises else "blue"
 
 
-def _reasons(reasons: list[Reason], width: int) -> Table:
-    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim", width=width)
-    table.add_column("Code", max_width=26, overflow="fold")
-    table.add_column("Description", ratio=1, overflow="fold")
-    is_dated = any(reason.dates for reason in reasons)
-    if is_dated:
-        table.add_column("Seen", no_wrap=True)
-    table.add_column("Risk, points", no_wrap=True)
-    for reason in reasons:
-        seen = reason.seen if width >= WIDE else reason.seen.replace(" times, ", "x ").replace(" to ", "\nto ")
-        change = Text(f"{'▲' if reason.effect > 0 else '▼'} {reason.change}", _style(reason))
-        table.add_row(plain(reason.code, "bold"), plain(reason.description), *[seen] * is_dated, change)
-    return table
+def _bar(step: Step, cells: int) -> Text:
+    """Each starts where the one above ends. What is taken off is hollow."""
+    start, end = (round(edge * cells) for edge in step.span)
+    block = "░" if step.reasons and not step.raises else "█"
+    return Text(" " * min(start, cells - 1) + (block * (end - start) or "▏"), _style(step))
 
 
-def _timeline(page: PatientPage, reasons: list[Reason], width: int) -> Iterator[Text]:
-    if page.period is None:
-        return
+def _row(step: Step, width: int, indent: int = 0) -> Iterator[RenderableType]:
+    cells = width // 7
+    row = Table.grid(padding=(0, 1))
+    row.add_column(width=width - indent - cells - POINTS_WIDTH - 2, overflow="fold")
+    row.add_column(width=POINTS_WIDTH, justify="right")
+    row.add_column(width=cells, no_wrap=True)
+    words = plain(f" {step.words}" if step.name else step.words, "dim" if step.is_folded else "")
+    row.add_row(Text.assemble(plain(step.name, "bold"), words), Text(step.points, _style(step)), _bar(step, cells))
+    yield Padding(row, (0, 0, 0, indent))
+    if step.notes:
+        course = Text(f"{step.readings.sparkline} ".lstrip() if step.readings else "", _style(step))
+        yield Padding(Text.assemble(course, plain(" · ".join(step.notes), "dim")), (0, 0, 0, indent + 2))
+
+
+def _sum(breakdown: Breakdown, width: int) -> Iterator[RenderableType]:
+    if breakdown.baseline:
+        yield from _row(breakdown.baseline, width)
+    for heading, steps in ((RAISING, breakdown.raising), (OFFSETTING, breakdown.offsetting)):
+        if steps:
+            yield Text(f"{heading}:", "italic")
+        for step in steps:
+            yield from _row(step, width, indent=2)
+    for step in (*breakdown.folded, *filter(None, [breakdown.total])):
+        yield from _row(step, width)
+
+
+def _timeline(page: PatientPage, steps: list[Step], width: int) -> Iterator[Text]:
+    assert page.period is not None
     (start, end), others = page.period, f"{len(page.left_out)} left out"
-    margin = min(20, max([len(others), *(len(reason.code) for reason in reasons)])) + 2
+    margin = min(20, max([len(others), *(len(step.name) for step in steps)])) + 2
     cells = max(24, width - margin)
 
     def columns(dates: Iterable[dt.date]) -> Counter[int]:
@@ -55,11 +74,9 @@ def _timeline(page: PatientPage, reasons: list[Reason], width: int) -> Iterator[
         label.truncate(margin - 2, overflow="ellipsis", pad=True)
         return label + "  " + track
 
-    for reason in reasons:
-        seen = columns(reason.dates)
-        yield line(
-            reason.code, Text.assemble(*(("●", _style(reason)) if seen[n] else ("·", "dim") for n in range(cells)))
-        )
+    for step in steps:
+        seen = columns(step.dates)
+        yield line(step.name, Text.assemble(*(("●", _style(step)) if seen[n] else ("·", "dim") for n in range(cells))))
     if page.left_out:
         seen = columns(date for entry in page.left_out for date in entry.dates)
         yield line(others, Text("".join(_DENSITY[min(seen[n], len(_DENSITY) - 1)] for n in range(cells)), "dim"))
@@ -67,24 +84,22 @@ def _timeline(page: PatientPage, reasons: list[Reason], width: int) -> Iterator[
 
 
 def _patient(page: PatientPage, width: int, everything: bool) -> Iterator[RenderableType]:
-    reasons = page.rationale if everything else page.rationale[:MOST_REASONS]
+    breakdown = page.breakdown(fold=not everything)
     yield Text.assemble(plain(f"Patient {page.patient_id}", "bold"), *(plain(f" · {fact}") for fact in page.about))
     yield Rule(style="dim")
     yield plain(page.headline, "bold")
-    yield plain(page.comparison)
-    if page.what_if:
-        yield plain(page.what_if, "bold")
+    yield from (plain(sentence) for sentence in (page.comparison, page.sooner) if sentence)
+    yield from (plain(sentence, "bold") for sentence in (page.what_if, *page.answers) if sentence)
     yield from (plain(f"! {warning}", "yellow") for warning in page.warnings)
     yield ""
-    yield plain(page.basis + (":" if reasons else "."), "bold")
-    if reasons:
-        yield _reasons(reasons, width)
-    if len(reasons) < len(page.rationale):
-        yield plain(f"and {len(page.rationale) - len(reasons)} more with smaller effects (--all lists them)", "dim")
+    yield plain(page.basis + (", in points of risk:" if breakdown.steps else "."), "bold")
+    if breakdown.steps:
+        yield from _sum(breakdown, width)
     yield ""
-    yield from _timeline(page, reasons, width)
-    if page.left_out and not everything:
-        yield plain(f"{counted(len(page.left_out), 'code')} left out; --all lists them.", "dim")
+    if page.has_timeline:
+        yield from _timeline(page, breakdown.dated, width)
+    hint = f"{len(page.left_out):,} left out; --all says why." if page.left_out and not everything else ""
+    yield plain(f"{hint} {page.legend}".strip(), "dim")
     yield plain(page.footer, "dim")
 
 
@@ -96,15 +111,10 @@ def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
     if everything or technical:
         out.print()
     if everything:
-        rows = [[entry.code, entry.title, entry.seen] for entry in page.left_out]
-        show_table(tables.Table("Left out", ["Code", "Description", "Seen"], rows, text_columns=2))
+        for table in tables.left_out(page):
+            show_table(table)
     if technical:
-        rows = [
-            [r.code, r.code_system, f"{r.effect:+.4f}", figure(c, spec="+.4f")]
-            for r, c in zip(page.rationale, page.cpns, strict=True)
-        ]
-        note = f"Risk {page.risk:.6f}; label {page.label}; split {page.split}. CPNS needs the true label."
-        show_table(tables.Table("Technical detail", ["Code", "System", "Effect", "CPNS"], rows, note, 2))
+        show_table(tables.technical(page))
 
 
 def show_passage(page: Passage) -> None:

@@ -14,17 +14,21 @@ from ehr_rationale.cli.options import reading, study
 @click.argument("name", metavar="ID")
 @options.run
 @click.option("--without", multiple=True, metavar="CODE", help="What if: remove this code, and run the model again.")
-@click.option("--all", "everything", is_flag=True, help="List the codes that were left out.")
-@click.option("--technical", is_flag=True, help="Add exact effects and each code's CPNS.")
+@click.option("--why", multiple=True, metavar="CODE", help="Say why this code, or one with this word, was left out.")
+@click.option("--all", "everything", is_flag=True, help="Unfold every reason, and say why each code was left out.")
+@click.option("--technical", is_flag=True, help="Add exact contributions and effects, and each code's CPNS.")
 @click.option("--out", "--html", type=options.PATH, help="Write the page to an .html file.")
 @options.as_json
 @study.index_date
+@study.enrolment
+@study.only_listed
 @reading.claims
 @options.text
 def explain(
     name: str, cohort: tuple[Path], everything: bool, technical: bool, out: Path | None, as_json: bool, **arguments: Any
 ) -> None:
     """Show one patient's or document's page."""
+    from ehr_rationale.api.explaining import warn_of_unused
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.pages import show_passage, show_patient
     from ehr_rationale.exports import check_output
@@ -34,8 +38,12 @@ def explain(
     if out:
         check_output(out, suffixes=(".html", ".htm"))
     page = ehr_rationale.explain(name, cohort=cohort or None, **arguments)
+    if isinstance(page, Passage):
+        warn_of_unused({"--all": everything, "--technical": technical}, "it is for claims, not text")
+    elif as_json:
+        warn_of_unused({"--all": everything and not out, "--technical": technical}, "the JSON always has everything")
     if out:
-        write_text(out, page.to_html())
+        write_text(out, page.to_html() if isinstance(page, Passage) else page.to_html(everything))
         notice(f"Wrote {out}.")
     if as_json:
         show_json(page.to_dict())

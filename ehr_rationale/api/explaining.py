@@ -4,19 +4,23 @@ import datetime as dt
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reports.page import PatientPage, patient_page
+from ehr_rationale.observer import log
+from ehr_rationale.reports.page import PatientPage
+from ehr_rationale.reports.page_making import patient_page
 from ehr_rationale.reports.passage import Passage
 from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.systems import bare
 
 if TYPE_CHECKING:
+    from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
     from ehr_rationale.reading.tables import Inputs
 
@@ -29,30 +33,65 @@ def explain(
     run: Path | str | None = None,
     cohort: "Inputs | None" = None,
     patients: "Inputs | None" = None,
+    enrolment: "Inputs | None" = None,
     text: Path | str | None = None,
     index_date: dt.date | str | None = None,
     without: str | Sequence[str] = (),
+    why: str | Sequence[str] = (),
     **options: Any,
 ) -> PatientPage | Passage:
-    """The latest index date, unless one is given. Codes in `without` are removed, and the whole model runs again."""
-    opened, name = Run.open(run), str(id).strip()
-    removed = [
-        code.strip() for item in ([without] if isinstance(without, str) else without) for code in item.split(",")
-    ]
+    """The latest index date, unless one is given. Codes in `without` are removed, and the whole model runs again.
+
+    `why` names codes, or words of their titles, and the page answers why each is or is not among the reasons.
+    """
+    opened, name, removed = Run.open(run), str(id).strip(), _items(without)
     if opened.card.kind == "text" or text is not None:
         from ehr_rationale.api.passages import explain_document
 
+        given = {"cohort": cohort, "patients": patients, "enrolment": enrolment, "index_date": index_date, "why": why}
+        warn_of_unused(given, "it is for claims, not text")
         return explain_document(opened, name, text, removed, options)
     day = _day(index_date)
+    load = cache(partial(_model, opened))
     if cohort is None:
+        warn_without_cohort(opened, {"patients": patients, "enrolment": enrolment}, options)
         patient = _patient(opened.cohort, name, day)
         row = opened.cohort.examples["example"].search_sorted(patient.examples["example"][0])
-        page = patient_page(opened.card, patient, opened.predictions().slice(row, 1).collect(), _split(opened, name))
-        return _what_if(page, _model(opened), patient, removed) if removed else page
-    model = _model(opened)
-    patient = _patient(_read(model, cohort, patients, day, options), name, day)
-    page = patient_page(opened.card, patient, _predicted(model, patient), _split(opened, name))
-    return _what_if(page, model, patient, removed) if removed else page
+        predicted = opened.predictions().slice(row, 1).collect()
+    else:
+        from ehr_rationale.api.inputs import Claims
+
+        patient = _patient(_read(opened, Claims(cohort, patients, enrolment), day, options), name, day)
+        predicted = _predicted(load(), patient)
+    page = patient_page(opened, patient, predicted, _split(opened, name))
+    if removed:
+        codes = _recorded_as(page, removed)
+        patient = _without(patient, codes)
+        again = patient_page(opened, patient, _predicted(load(), patient), page.split)
+        page = replace(again, without=codes, risk_with=page.risk)
+    return replace(page, answers=[answer for asked in _items(why) for answer in page.answer(asked)])
+
+
+def _items(given: str | Sequence[str]) -> list[str]:
+    listed = [given] if isinstance(given, str) else given
+    return [part.strip() for item in listed for part in item.split(",") if part.strip()]
+
+
+def warn_of_unused(given: Mapping[str, object], because: str) -> None:
+    for name, value in given.items():
+        is_absent = value is None or value is False or (isinstance(value, tuple | list) and not value)
+        if not is_absent:
+            log.warning("The option %s does not apply: %s.", name, because)
+
+
+def warn_without_cohort(run: Run, files: Mapping[str, object], options: Mapping[str, Any]) -> None:
+    """A run's own patients have been read already, so nothing that says how to read can take effect."""
+    if any(value is not None and value != () for value in options.values()):
+        from ehr_rationale.api.scoring_options import scoring_settings
+
+        asked = scoring_settings(options, run.card.settings)
+        files = {**files, **asked.reading.model_dump(exclude_unset=True), **asked.design.model_dump(exclude_unset=True)}
+    warn_of_unused(files, "it is for the files given with --cohort")
 
 
 def _day(value: dt.date | str | None) -> dt.date | None:
@@ -72,15 +111,10 @@ def _model(run: Run) -> "Model":
     return load_model(run.model_folder)
 
 
-def _read(
-    model: "Model", cohort: "Inputs", patients: "Inputs | None", day: dt.date | None, options: Mapping[str, Any]
-) -> Cohort:
-    from ehr_rationale.api.inputs import Claims
+def _read(run: Run, claims: "Claims", day: dt.date | None, options: Mapping[str, Any]) -> Cohort:
     from ehr_rationale.reading.scratch import Scratch
 
-    return Claims(cohort, patients).read_for(
-        model.card.settings, model.codes, options, Scratch(), fallback_index_date=day
-    )
+    return claims.read_for(run.card.settings, run.tokenizer, options, Scratch(), fallback_index_date=day, run=run)
 
 
 def _predicted(model: "Model", patient: Cohort) -> pl.DataFrame:
@@ -115,15 +149,19 @@ def _patient(cohort: Cohort, patient_id: str, day: dt.date | None) -> Cohort:
     return replace(cohort, examples=chosen)
 
 
-def _what_if(page: PatientPage, model: "Model", patient: Cohort, removed: list[str]) -> PatientPage:
-    spelled = {bare(code) for code in removed}
-    for code in removed:
-        if not any(bare(entry.code) == bare(code) for entry in page.history):
+def _recorded_as(page: PatientPage, asked: list[str]) -> list[str]:
+    """The patient's own spellings of these codes. A covariate answers to its name, whatever its level."""
+    found: set[str] = set()
+    for code in asked:
+        own = {entry.code for entry in page.history if bare(code) in (bare(entry.code), bare(entry.code.split("=")[0]))}
+        if not own:
             raise InputError(
                 f"Patient {page.patient_id} has no code {code} to remove. `explain --all` lists their codes."
             )
-    codes = {entry.code for entry in page.history if bare(entry.code) in spelled}
+        found |= own
+    return sorted(found)
+
+
+def _without(patient: Cohort, codes: list[str]) -> Cohort:
     ids = patient.codes.filter(pl.col("code").is_in(codes))["code_id"].implode()
-    reduced = replace(patient, shards=[shard.filter(~pl.col("code_id").is_in(ids)) for shard in patient.shards])
-    again = patient_page(model.card, reduced, _predicted(model, reduced), page.split)
-    return replace(again, without=sorted(codes), risk_with=page.risk)
+    return replace(patient, shards=[shard.filter(~pl.col("code_id").is_in(ids)) for shard in patient.shards])

@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ehr_rationale.reports import evaluation_tables, tables
+from ehr_rationale.reports.page import OFFSETTING, RAISING
 from ehr_rationale.reports.wording import percent, printable
 
 
@@ -20,8 +21,10 @@ def _environment() -> Environment:
     )
     environment.filters |= {"percent": percent, "printable": printable}
     environment.globals |= {"tables": tables, "evaluation_tables": evaluation_tables}
+    environment.globals |= {"RAISING": RAISING, "OFFSETTING": OFFSETTING}
     return environment
 
 
-def render(template: str, **content: Any) -> str:
-    return _environment().get_template(template).render(content)
+def render(template: str, embedded: bool = False, **content: Any) -> str:
+    """A whole document or, if `embedded`, a fragment for a notebook, whose styles reach nothing outside it."""
+    return _environment().get_template(template).render(content, embedded=embedded)

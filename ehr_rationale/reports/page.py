@@ -4,13 +4,11 @@ import datetime as dt
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import polars as pl
-
-from ehr_rationale.model.card import Card
+from ehr_rationale.reports.breakdown import Breakdown, break_down
+from ehr_rationale.reports.reasons import HistoryCode, Reason
 from ehr_rationale.reports.wording import FOOTER, counted, frequency, percent
-from ehr_rationale.schema import TRAIN, VAL
-from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.vocab.titles import describe
+from ehr_rationale.study.description import period
+from ehr_rationale.vocab.systems import bare
 
 # Risk over the cohort's, from the top down.
 _LEVELS = (
@@ -20,41 +18,14 @@ _LEVELS = (
     (0.5, "Lower than"),
     (0.0, "Much lower than"),
 )
-NEGLIGIBLE = 0.0005
+RAISING = "What raises the estimate"
+OFFSETTING = "Seen with lower risk in this cohort, which does not mean that it protects"
+TIMELINE_DAYS = 14  # a shorter history has too few days to draw
 
 
-@dataclass(frozen=True)
-class HistoryCode:
-    code: str
-    code_system: str
-    dates: list[dt.date]
-
-    @property
-    def title(self) -> str:
-        return describe(self.code_system, self.code)
-
-    @property
-    def seen(self) -> str:
-        if len(self.dates) < 2:
-            return f"once, {self.dates[0]}" if self.dates else "undated"
-        return f"{len(self.dates)} times, {self.dates[0]} to {self.dates[-1]}"
-
-
-@dataclass(frozen=True)
-class Reason(HistoryCode):
-    description: str
-    effect: float  # the risk, less the risk with this code taken out of the rationale
-    contribution: float | None
-    unit: str
-    values: list[float]
-    typical: float | None
-    also_recorded_as: list[str]
-
-    @property
-    def change(self) -> str:
-        points = abs(self.effect) * 100
-        amount = f"{points:.0f}" if points >= 9.95 else f"{points:.1f}"
-        return "no change" if abs(self.effect) < NEGLIGIBLE else f"{'raises' if self.effect > 0 else 'lowers'} {amount}"
+@dataclass(frozen=True, kw_only=True)
+class Entry(HistoryCode):
+    why: str | None = None  # it was left out; None if the model's rationale has it
 
 
 @dataclass(frozen=True)
@@ -67,14 +38,23 @@ class PatientPage:
     base_rate: float
     percentile: int
     rationale: list[Reason]
-    history: list[HistoryCode]
+    history: list[Entry]
     warnings: list[str]
     label: int | None
     split: str | None
     selects: bool
     guaranteed: bool
+    outcome: str  # what the risk is of, and by when
+    names_outcome: bool
+    beats_chance: bool
+    baseline: float | None
+    risk_low: float | None
+    risk_high: float | None
+    earlier: dict[int, float]  # the risk by each of these days
+    outside_study: str | None
     without: list[str] = field(default_factory=list)
     risk_with: float | None = None  # before the codes in `without` were removed
+    answers: list[str] = field(default_factory=list)  # about the codes that were asked after
 
     def to_dict(self) -> dict[str, Any]:
         page = asdict(self)
@@ -82,10 +62,28 @@ class PatientPage:
             reason["cpns"] = cpns
         return page | {"left_out": len(self.left_out)}
 
-    def to_html(self) -> str:
+    def to_html(self, everything: bool = False) -> str:
+        """With `everything`, no reason is folded away and the codes left out are listed openly."""
         from ehr_rationale.reports.html import render
 
-        return render("patient.html", page=self)
+        return render("patient.html", page=self, everything=everything)
+
+    def _repr_html_(self) -> str:
+        from ehr_rationale.reports.html import render
+
+        return render("patient.html", page=self, everything=False, embedded=True)
+
+    def breakdown(self, fold: bool = True) -> Breakdown:
+        known = " and ".join(self._demographics).capitalize()
+        start = f"{known} alone" if known else "With no reason"
+        return break_down(self.risk, self.baseline, start, self.rationale, fold)
+
+    def answer(self, asked: str) -> list[str]:
+        """Why the codes that start so, or have these words in their titles, are or are not among the reasons."""
+        found = [entry for entry in self.history if bare(entry.code).startswith(bare(asked))]
+        found = found or [entry for entry in self.history if asked.lower() in entry.description.lower()]
+        answers = [f"{e.line} was left out: {e.why}." if e.why else f"{e.line} is among the reasons." for e in found]
+        return answers or [f"Nothing like {asked} is in the history that the model was given."]
 
     @property
     def cpns(self) -> list[float | None]:
@@ -93,14 +91,21 @@ class PatientPage:
         return [None if self.label is None else reason.effect * (2 * self.label - 1) for reason in self.rationale]
 
     @property
-    def left_out(self) -> list[HistoryCode]:
-        shown = {(reason.code_system, reason.code) for reason in self.rationale}
-        return [entry for entry in self.history if (entry.code_system, entry.code) not in shown]
+    def left_out(self) -> list[Entry]:
+        return [entry for entry in self.history if entry.why]
 
     @property
     def period(self) -> tuple[dt.date, dt.date] | None:
         dates = [date for entry in self.history for date in entry.dates]
         return (min(dates), self.index_date or max(dates)) if dates else None
+
+    @property
+    def has_timeline(self) -> bool:
+        return self.period is not None and (self.period[1] - self.period[0]).days >= TIMELINE_DAYS
+
+    @property
+    def _demographics(self) -> list[str]:
+        return [name for name, value in (("age", self.age), ("sex", self.sex)) if value is not None]
 
     @property
     def about(self) -> list[str]:
@@ -114,71 +119,61 @@ class PatientPage:
 
     @property
     def headline(self) -> str:
-        return f"{self.level} risk: {percent(self.risk)}, {frequency(self.risk)} patients like this one"
+        likely = ""
+        if self.risk_low is not None and (low := percent(self.risk_low)) != (high := percent(self.risk_high)):
+            likely = f" (likely {low} to {high})"
+        unnamed = "" if self.names_outcome else " (not named in training)"
+        return f"Risk of {self.outcome}{unnamed}: {percent(self.risk)}{likely}"
 
     @property
     def comparison(self) -> str:
-        place = f"higher than {self.percentile}% of" if self.percentile else "among the lowest of"
-        return f"The cohort's rate is {percent(self.base_rate)}. This risk is {place} its patients."
+        rate = percent(self.base_rate)
+        if not self.beats_chance:
+            return f"The cohort's rate is {rate}."
+        rank = f"Top {100 - self.percentile}%" if self.percentile >= 50 else f"Lowest {self.percentile + 1}%"
+        return f"{self.level} ({rate}): {frequency(self.risk)} patients like this one. {rank}."
+
+    @property
+    def sooner(self) -> str | None:
+        first_days = {percent(risk): days for days, risk in sorted(self.earlier.items(), reverse=True)}
+        risks = [f"{risk} within {period(days)}" for risk, days in reversed(first_days.items())]
+        return f"Sooner: {', '.join(risks)}." if risks else None
 
     @property
     def what_if(self) -> str | None:
         if self.risk_with is None:
             return None
         before, after = percent(self.risk_with), percent(self.risk)
-        return f"What if: without {', '.join(self.without)} the risk goes from {before} to {after}."
+        return f"What if: without {', '.join(self.without)} on record, the estimate goes from {before} to {after}."
 
     @property
     def basis(self) -> str:
-        facts = [name for name, value in (("age", self.age), ("sex", self.sex)) if value is not None]
-        also = f", with {' and '.join(facts)}" if facts else ""
+        also = f", with {' and '.join(self._demographics)}" if self._demographics else ""
+        noun = "fact" if any(entry.values for entry in self.history) else "code"
+        everything = counted(len(self.history), noun)
         if not self.history:
             return "There are no codes, so this is the risk the model learned for no reasons" + also
         if not self.selects:
-            return f"This model reads all {counted(len(self.history), 'code')}{also}"
+            return f"This model reads all {everything}{also}"
         if not self.rationale:
-            return f"Of {counted(len(self.history), 'code')}, none stood out: this is the usual risk for such patients"
-        return f"Made from {len(self.rationale)} of {counted(len(self.history), 'code')}{also}"
+            return f"Of {everything}, none stood out: this is the usual risk for such patients"
+        return f"Made from {len(self.rationale)} of {everything}{also}"
+
+    @property
+    def legend(self) -> str:
+        """What the page's terms mean, for those that it uses."""
+        terms = {
+            "Likely: four times in five.": self.risk_low is not None,
+            "Confirmed: it held in patients kept out of the fit.": any(
+                reason.confirmed is not None for reason in self.rationale
+            ),
+            "Points are the change if that one reason is taken out; they do not add up to the risk.": (
+                self.baseline is None and bool(self.rationale)
+            ),
+        }
+        return " ".join(sentence for sentence, is_used in terms.items() if is_used)
 
     @property
     def footer(self) -> str:
         caveat = " The guarantee that the risk comes from these codes alone does not hold for this model."
         return FOOTER + (caveat if self.selects and not self.guaranteed else "")
-
-
-def _warnings(prediction: dict[str, Any], split: str | None) -> list[str]:
-    found = []
-    if prediction["thin_history"]:
-        found.append("Too little history: this risk rests on almost no information.")
-    if unseen := prediction["unseen_codes"]:
-        found.append(f"{counted(unseen, 'code')} unseen or rare in training: read as a broader category, if any.")
-    if split in (TRAIN, VAL):
-        found.append("The model was trained on this patient, so it may look more right than it is.")
-    return found
-
-
-def patient_page(card: Card, patient: Cohort, predicted: pl.DataFrame, split: str | None) -> PatientPage:
-    """`patient` holds one example, and `predicted` its one row."""
-    (part,), prediction = patient.parts(), predicted.row(0, named=True)
-    person, training = part.examples.row(0, named=True), card.settings.training
-    history = (
-        part.events.group_by("code_id").agg(dates=pl.col("date").drop_nulls().sort()).join(patient.codes, on="code_id")
-    )
-    return PatientPage(
-        patient_id=person["patient_id"],
-        index_date=person["index_date"],
-        age=person["age"] if card.facts.demographics.has_age else None,
-        sex=person["sex"] if card.facts.demographics.sexes else None,
-        risk=prediction["risk"],
-        base_rate=card.outcome.base_rate,
-        percentile=card.outcome.percentile(prediction["risk"]),
-        rationale=[Reason(**reason) for reason in prediction["rationale"]],
-        history=[
-            HistoryCode(**entry) for entry in history.sort("code_id").drop("code_id", "unit").iter_rows(named=True)
-        ],
-        warnings=_warnings(prediction, split),
-        label=person["label"],
-        split=split,
-        selects=training.selects,
-        guaranteed=training.guaranteed,
-    )

@@ -1,12 +1,20 @@
 """Numbers as a reader would say them, and users' text made safe to show."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
+from ehr_rationale.settings import Settings
+from ehr_rationale.study.description import outcome_name, period
+
 MISSING = "n/a"
+NO_BETTER_THAN_CHANCE = (
+    "This model did no better than chance on validation patients. Do not rely on its risks or reasons."
+)
 FOOTER = "These are the model's reasons, not a diagnosis and not proof of cause."
 # Controls, and the format characters that can reorder or hide what follows them.
 _UNSAFE = ("Cc", "Cf", "Zl", "Zp")
+_GIVES_A_TIME = re.compile(r"\b(day|week|month|year)s?\b", re.IGNORECASE)
 
 
 def printable(text: object) -> str:
@@ -37,3 +45,14 @@ def figure(value: float | None, interval: Sequence[float] | None = None, spec: s
     if value is None:
         return MISSING
     return f"{value:{spec}}" + (f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else "")
+
+
+def names_outcome(settings: Settings) -> bool:
+    return bool(settings.training.outcome_name or settings.design.outcome)
+
+
+def risk_of(settings: Settings) -> str:
+    """To follow "risk of": `death within 5 years`. A name that gives its own time is left as it is."""
+    given, horizon = settings.training.outcome_name, settings.design.horizon
+    name = given or outcome_name(settings.design)
+    return name if horizon is None or _GIVES_A_TIME.search(given or "") else f"{name} within {period(horizon)}"

@@ -1,0 +1,160 @@
+"""A risk as a sum: where it starts, what each reason adds, and what is taken off. The printed numbers add up too."""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from ehr_rationale.reports.readings import Readings
+from ehr_rationale.reports.reasons import Reason
+from ehr_rationale.reports.wording import counted
+
+# A reason that moves the risk by less than this share of it is folded away.
+TRIVIAL_SHARE = 0.03
+MOST_RAISING, MOST_OFFSETTING, MOST_NAMED = 5, 2, 4
+MOST_DATED = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    """A row of the page. It has one reason, or rare siblings that are read as one, or the folded ones."""
+
+    name: str
+    words: str
+    reasons: Sequence[Reason]
+    notes: Sequence[str] = ()
+    is_folded: bool = False
+    points: str = ""
+    span: tuple[float, float] = (0, 0)  # of its bar, as shares of the drawing's width
+
+    @property
+    def size(self) -> float:
+        return sum(reason.size for reason in self.reasons)
+
+    @property
+    def raises(self) -> bool:
+        return self.size > 0
+
+    @property
+    def dates(self) -> list[dt.date]:
+        return [date for reason in self.reasons for date in reason.dates]
+
+    @property
+    def readings(self) -> Readings | None:
+        return self.reasons[0].readings if len(self.reasons) == 1 else None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    steps: list[Step]
+    baseline: Step | None  # None where a run has only each reason's effect, and those do not add up
+    total: Step | None
+
+    @property
+    def raising(self) -> list[Step]:
+        return [step for step in self.steps if step.raises and not step.is_folded]
+
+    @property
+    def offsetting(self) -> list[Step]:
+        return [step for step in self.steps if not step.raises and not step.is_folded]
+
+    @property
+    def folded(self) -> list[Step]:
+        return [step for step in self.steps if step.is_folded]
+
+    @property
+    def dated(self) -> list[Step]:
+        """Those that a timeline shows. A measurement has its own line of readings."""
+        return [step for step in self.raising if step.dates and not step.readings][:MOST_DATED]
+
+
+def _step(reasons: list[Reason]) -> Step:
+    first = reasons[0]
+    twins = [f"the data cannot tell this from {' or '.join(first.twins[:2])}"] if first.twins else []
+    if len(reasons) > 1:
+        name, _, words = (first.read_as or "").partition(" ")
+        own = "; ".join(reason.line for reason in reasons)
+        return Step(name, words, reasons, [f"recorded as {own}", *first.evidence, *twins])
+    category = [f"read as {first.read_as}"] if first.read_as else []
+    return Step(*first.heading, reasons, [*first.record, *category, *first.evidence, *twins])
+
+
+def _steps(reasons: Sequence[Reason]) -> list[Step]:
+    """Largest first."""
+    siblings: dict[object, list[Reason]] = {}
+    for number, reason in enumerate(reasons):
+        siblings.setdefault(reason.read_as if reason.read_as and not reason.values else number, []).append(reason)
+    return sorted(map(_step, siblings.values()), key=lambda step: -abs(step.size))
+
+
+def _folded(steps: list[Step], least: float) -> list[Step]:
+    notable = [step for step in steps if abs(step.size) >= least or step is steps[0]]
+    shown = [step for step in notable if step.raises][:MOST_RAISING]
+    shown += [step for step in notable if not step.raises][:MOST_OFFSETTING]
+    rest = [reason for step in steps if step not in shown for reason in step.reasons]
+    if not rest:
+        return shown
+    names = [reason.heading[0].rstrip(":") for reason in rest[:MOST_NAMED]] + ["…"] * (len(rest) > MOST_NAMED)
+    return [*shown, Step("", f"{counted(len(rest), 'smaller reason')}: {', '.join(names)}", rest, is_folded=True)]
+
+
+def rounded_to(total: int, parts: Sequence[float]) -> list[int]:
+    """Whole numbers with this sum, each as near to its part as that allows."""
+    whole = [round(part) for part in parts]
+    while whole and (gap := total - sum(whole)):
+        direction = 1 if gap > 0 else -1
+        nearest = max(range(len(whole)), key=lambda n: direction * (parts[n] - whole[n]))
+        whole[nearest] += direction
+    return whole
+
+
+def _signed(units: int, decimals: int) -> str:
+    return f"{units / 10**decimals:+.{decimals}f}" if units else "0"
+
+
+def _level(risk: float, decimals: int) -> tuple[int, str]:
+    """No risk is printed as none, or as certain."""
+    scale = 10**decimals
+    units = min(round(risk * 100 * scale), 99 * scale)
+    text = f"<{1 / scale:g}" if units == 0 else ">99" if risk > 0.99 else f"{units / scale:.{decimals}f}"
+    return units, f"{text}%"
+
+
+def _effects(steps: list[Step]) -> Breakdown:
+    widest = max((abs(step.size) for step in steps), default=0) or 1
+    decimals = int(widest < 0.0995)
+    drawn = [
+        replace(
+            step, points=_signed(round(step.size * 100 * 10**decimals), decimals), span=(0, abs(step.size) / widest)
+        )
+        for step in steps
+    ]
+    return Breakdown(drawn, None, None)
+
+
+def break_down(risk: float, baseline: float | None, start: str, reasons: Sequence[Reason], fold: bool) -> Breakdown:
+    """`start` names the baseline."""
+    decimals = int(risk < 0.0995)
+    scale, steps = 100 * 10**decimals, _steps(reasons)
+    if fold:
+        steps = _folded(steps, max(0.5 / scale, TRIVIAL_SHARE * max(risk, baseline or 0)))
+    else:
+        steps.sort(key=lambda step: not step.raises)
+    if baseline is None:
+        return _effects(steps)
+    baseline = baseline if steps else risk
+    (first, first_text), (last, last_text) = _level(baseline, decimals), _level(risk, decimals)
+    points = rounded_to(last - first, [step.size * scale for step in steps])
+    levels = list(accumulate((step.size for step in steps), initial=baseline))
+    widest = max(*levels, risk, math.ulp(0))
+    edges = [max(0, level) / widest for level in levels]
+    drawn = [
+        replace(step, points=_signed(units, decimals), span=(min(edges[n : n + 2]), max(edges[n : n + 2])))
+        for n, (step, units) in enumerate(zip(steps, points, strict=True))
+    ]
+    return Breakdown(
+        drawn,
+        baseline=Step("", start, (), points=first_text, span=(0, edges[0])),
+        total=Step("Risk", "", (), points=last_text, span=(0, risk / widest)),
+    )

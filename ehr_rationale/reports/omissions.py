@@ -1,0 +1,83 @@
+"""Why a fact is not on a patient's page, as the screen accounts for it. The selector itself gives no account."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.model.prior.screen import Screen
+from ehr_rationale.runs.run import Run
+from ehr_rationale.runs.screens import read_screen
+from ehr_rationale.tokens.examples import LAST, RECENCY, Examples
+from ehr_rationale.tokens.facts import Encoded
+from ehr_rationale.tokens.ranking import allowance
+from ehr_rationale.tokens.vocabulary import ANY_CODE
+
+# With fewer training patients, finding no effect says little.
+FEW_PATIENTS = 30
+QUARTILE = 0.675  # as a normal score
+UNSEEN = "unseen or rare in training"
+NOT_PICKED = "not picked by the selector"
+
+
+def why_unread(run: Run, has_values: bool) -> str:
+    """For a fact that never became a token."""
+    newest = run.card.facts.newest_events
+    return "its readings are implausible" if has_values and not newest else f"older than the {newest} events read"
+
+
+@dataclass(frozen=True)
+class _Account:
+    run: Run
+    screen: Screen
+    threshold: float
+    shown_tokens: Collection[int]
+    is_full: bool
+
+    def without_effect(self, token: int, is_unseen: bool) -> str:
+        table = self.run.tokenizer.vocabulary.table
+        if is_unseen:
+            return UNSEEN
+        for one, other in self.run.card.twins:
+            if other == token and one in self.shown_tokens:
+                return f"the data cannot tell it from {table['code'][one]}"
+        is_rare = (table["patients"][token] or FEW_PATIENTS) < FEW_PATIENTS
+        return "too rare in training to tell" if is_rare else "no effect found, given other facts"
+
+    def of(self, unit: dict[str, Any]) -> str:
+        token, size = unit["token"], abs(unit["term"])
+        if self.screen.read_as[token] != token:
+            return "dropped, since its effect differs between sites"
+        if token == ANY_CODE or not self.screen.weights[token].any():
+            return self.without_effect(token, unit["unseen"])
+        if size < self.threshold:
+            if unit["is_typical"] and token in self.run.tokenizer.vocabulary.scales and not unit["unseen"]:
+                return "its value is typical"
+            return "too old to matter here" if abs(unit["term_today"]) >= self.threshold else "too small to matter here"
+        if unit["term"] < 0 and self.run.card.settings.training.necessity.raising_only:
+            return "does not raise the estimate"
+        return "beyond the budget of reasons" if self.is_full else "adds too little to this estimate"
+
+
+def _is_typical(examples: Examples) -> Array:
+    if LAST not in examples.features:
+        return np.zeros(examples.lengths.sum(), bool)
+    return np.asarray(np.abs(examples.column(LAST)) <= QUARTILE)
+
+
+def omissions(run: Run, patient: Encoded, shown: Collection[int]) -> dict[int, str]:
+    """By fact, for those that were read and are not among the `shown`."""
+    training, examples, units = run.card.settings.training, patient.examples, patient.units
+    if training.recipe != "necessity":
+        return {fact: UNSEEN if unseen else NOT_PICKED for fact, unseen in units.select("fact", "unseen").rows()}
+    screen, threshold = read_screen(run.model_folder)
+    today = examples.with_columns(**{RECENCY: examples.column(RECENCY).clip(max=0)})
+    units = units.with_columns(
+        term=screen.terms(examples), term_today=screen.terms(today), is_typical=_is_typical(examples)
+    )
+    is_shown = units["fact"].is_in(list(shown))
+    is_full = len(shown) >= allowance(training.budget, examples.lengths)[0]
+    account = _Account(run, screen, threshold, set(units.filter(is_shown)["token"]), is_full)
+    return {unit["fact"]: account.of(unit) for unit in units.filter(~is_shown).iter_rows(named=True)}

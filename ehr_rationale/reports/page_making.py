@@ -1,0 +1,119 @@
+"""Making a patient's page from their prediction, their record and what the model knows of each fact."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.model.card import Card
+from ehr_rationale.reports.omissions import omissions, why_unread
+from ehr_rationale.reports.page import Entry, PatientPage
+from ehr_rationale.reports.reasons import Reason
+from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, names_outcome, risk_of
+from ehr_rationale.runs.run import Run
+from ehr_rationale.schema import TRAIN, VAL
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.readings import totalled
+from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, Vocabulary
+
+_EARLIER = "risk_by_day_"
+Row = dict[str, Any]
+
+
+def _warnings(card: Card, person: Row, prediction: Row, split: str | None) -> list[str]:
+    found = [] if card.outcome.beats_chance else [NO_BETTER_THAN_CHANCE]
+    if prediction["outside_study"]:
+        found.append(f"Outside the study, so the model is not meant for this patient: {prediction['outside_study']}.")
+    stand_ins = card.facts.demographics.stand_ins(person["age"], person["sex"])
+    if "age" in stand_ins:
+        found.append(f"Age is unknown: the cohort's usual age, {card.facts.demographics.usual_age:g}, stands in.")
+    if "sex" in stand_ins:
+        known = " and ".join(card.facts.demographics.sexes)
+        found.append(f"Sex is unknown, or not one seen in training: the risk lies between those for {known}.")
+    if prediction["thin_history"]:
+        found.append("Too little history: this risk rests on almost no information.")
+    if unseen := prediction["unseen_codes"]:
+        found.append(f"{counted(unseen, 'code')} unseen or rare in training: read as a broader category, if any.")
+    if split in (TRAIN, VAL):
+        found.append("The model was trained on this patient, so it may look more right than it is.")
+    return found
+
+
+def _recorded(run: Run, patient: Cohort) -> list[Row]:
+    """Each of the patient's codes, with its dates and values, and the fact and token that it is read as."""
+    (part,), vocabulary = patient.parts(), run.tokenizer.vocabulary
+    events = part.events if patient.has_values else part.events.with_columns(value=pl.lit(None, pl.Float64))
+    by_code = totalled(events, patient.codes).group_by("code_id")
+    records = by_code.agg(dates=pl.col("date").drop_nulls(), values=pl.col("value").drop_nulls())
+    rows = records.join(run.tokenizer.look_up(patient), on="code_id").sort("code_id").to_dicts()
+    for row in rows:
+        known = vocabulary.table.row(row["token"], named=True)
+        is_same = (known["code_system"], known["code"]) == (row["code_system"], row["code"])
+        own_title = known["description"] if is_same else ""
+        row["description"] = own_title or patient.terminology.describe(row["code_system"], row["code"])
+        scale = None if row["unseen"] else vocabulary.scales.get(row["token"])
+        row["typical"] = scale and scale.typical
+    return rows
+
+
+def _named(vocabulary: Vocabulary, token: int) -> str:
+    code, description = vocabulary.table.select("code", "description").row(token)
+    return f"{code} {description.removesuffix(f'({code})')}".strip()
+
+
+def _reason(run: Run, predicted: Row, record: Row, confirmed: Mapping[int, bool]) -> Reason:
+    vocabulary, token = run.tokenizer.vocabulary, record["token"]
+    counts = vocabulary.table["patients"]
+    is_rare = token == ANY_CODE or (counts.count() > 0 and (counts[token] or 0) < MIN_COUNT)
+    twins = [other if one == token else one for one, other in run.card.twins if token in (one, other)]
+    return Reason(
+        **predicted,
+        read_as=_named(vocabulary, token) if record["unseen"] and token != ANY_CODE else None,
+        patients=None if is_rare else counts[token],
+        is_rare=is_rare,
+        confirmed=confirmed.get(token),
+        twins=[_named(vocabulary, twin) for twin in dict.fromkeys(twins)],
+    )
+
+
+def _history(run: Run, patient: Cohort, records: list[Row], shown: set[int]) -> list[Entry]:
+    (encoded,) = run.tokenizer.encode(patient)
+    left_out = omissions(run, encoded, shown)
+
+    def why(record: Row) -> str | None:
+        if record["fact"] in shown:
+            return None
+        return left_out.get(record["fact"]) or why_unread(run, bool(record["values"]))
+
+    kept = (*FACT, "description", "dates", "values", "typical")
+    return [Entry(**{name: record[name] for name in kept}, why=why(record)) for record in records]
+
+
+def patient_page(run: Run, patient: Cohort, predicted: pl.DataFrame, split: str | None) -> PatientPage:
+    """`patient` holds one example, and `predicted` its one row."""
+    confirmed: dict[int, bool] = {}
+    card, prediction, person = run.card, predicted.row(0, named=True), patient.examples.row(0, named=True)
+    records = _recorded(run, patient)
+    by_fact = {tuple(record[name] for name in FACT): record for record in records}
+    reasons = [(reason, by_fact[tuple(reason[name] for name in FACT)]) for reason in prediction["rationale"]]
+    return PatientPage(
+        patient_id=person["patient_id"],
+        index_date=person["index_date"],
+        age=person["age"] if card.facts.demographics.has_age else None,
+        sex=person["sex"] if card.facts.demographics.sexes else None,
+        base_rate=card.outcome.base_rate,
+        percentile=card.outcome.percentile(prediction["risk"]),
+        rationale=[_reason(run, reason, record, confirmed) for reason, record in reasons],
+        history=_history(run, patient, records, {record["fact"] for _, record in reasons}),
+        warnings=_warnings(card, person, prediction, split),
+        label=person["label"],
+        split=split,
+        selects=card.settings.training.selects,
+        guaranteed=card.settings.training.guaranteed,
+        outcome=risk_of(card.settings),
+        names_outcome=names_outcome(card.settings),
+        beats_chance=card.outcome.beats_chance,
+        earlier={days: prediction[f"{_EARLIER}{days}"] for days, _ in card.outcome.earlier},
+        **{name: prediction[name] for name in ("risk", "baseline", "risk_low", "risk_high", "outside_study")},
+    )

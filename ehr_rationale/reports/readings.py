@@ -1,0 +1,79 @@
+"""A measurement's readings in words: `68 mg/dL and rising`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+SPARK_POINTS = 12
+_BLOCKS = "▁▂▃▄▅▆▇█"
+
+
+def amount(value: float) -> str:
+    """Three significant digits, and every digit of a whole number."""
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    text = f"{value:z,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+@dataclass(frozen=True)
+class Readings:
+    values: Sequence[float]  # in time order
+    unit: str
+    typical: float | None
+
+    @property
+    def _centre(self) -> float:
+        return self.values[0] if self.typical is None else self.typical
+
+    @property
+    def _farthest(self) -> float:
+        return max(self.values, key=lambda value: abs(value - self._centre))
+
+    def _is_marked(self, change: float, share: float) -> bool:
+        """Tests differ too much for a fixed step, so a change is set against how far from typical the patient got."""
+        return abs(change) > max(share * abs(self._farthest - self._centre), abs(self._centre) / 100)
+
+    @property
+    def trend(self) -> str | None:
+        change = self.values[-1] - self.values[0]
+        if abs(change) < (max(self.values) - min(self.values)) / 2 or not self._is_marked(change, 1 / 4):
+            return None
+        return "rising" if change > 0 else "falling"
+
+    @property
+    def extreme(self) -> str | None:
+        """An earlier reading that was much further from typical than the last, and may be what the model went by."""
+        change = self._farthest - self.values[-1]
+        if not self._is_marked(change, 1 / 2):
+            return None
+        return f"{'highest' if change > 0 else 'lowest'} {amount(self._farthest)}"
+
+    @property
+    def summary(self) -> str:
+        last = f"{amount(self.values[-1])} {self.unit}".strip()
+        trend = f" and {self.trend}" if self.trend else ""
+        return last + trend + (f" ({self.extreme})" if self.extreme else "")
+
+    @property
+    def details(self) -> list[str]:
+        low, high = amount(min(self.values)), amount(max(self.values))
+        spread = [] if low == high else [f"range {low} to {high}"]
+        return spread + ([] if self.typical is None else [f"typical {amount(self.typical)}"])
+
+    @property
+    def heights(self) -> list[float]:
+        """From 0 to 1, on a scale that takes in the typical value. A long series keeps its ends and its peaks."""
+        values = list(self.values)
+        low, high = min(*values, self._centre), max(*values, self._centre)
+        if len(values) < 2 or low == high:
+            return []
+        if len(values) > SPARK_POINTS:
+            inner, count = values[1:-1], SPARK_POINTS - 2
+            stretches = (inner[n * len(inner) // count : (n + 1) * len(inner) // count] for n in range(count))
+            peaks = (max(stretch, key=lambda value: abs(value - self._centre)) for stretch in stretches)
+            values = [values[0], *peaks, values[-1]]
+        return [(value - low) / (high - low) for value in values]
+
+    @property
+    def sparkline(self) -> str:
+        return "".join(_BLOCKS[round(height * (len(_BLOCKS) - 1))] for height in self.heights)

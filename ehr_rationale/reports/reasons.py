@@ -1,0 +1,112 @@
+"""One fact of a patient's record, in words: a code, a measurement, a covariate, visits or a cost."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.reports.readings import Readings, amount
+from ehr_rationale.reports.wording import counted
+from ehr_rationale.vocab.systems import COVARIATE, SUMMED
+
+NEGLIGIBLE = 0.0005
+_VISITS = {"inpatient": "hospital stay", "outpatient": "outpatient visit", "emergency": "emergency visit"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryCode:
+    code: str
+    code_system: str
+    dates: list[dt.date]
+    description: str = ""
+    unit: str = ""
+    values: list[float] = field(default_factory=list)
+    typical: float | None = None
+
+    @property
+    def title(self) -> str:
+        return self.description
+
+    @property
+    def seen(self) -> str:
+        if len(self.dates) < 2:
+            return f"once, {self.dates[0]}" if self.dates else "undated"
+        days = self.dates[0] if self.dates[0] == self.dates[-1] else f"{self.dates[0]} to {self.dates[-1]}"
+        return f"{len(self.dates)} times, {days}"
+
+    @property
+    def last_seen(self) -> str:
+        if len(self.dates) < 2:
+            return self.seen if self.dates else ""
+        return f"{len(self.dates):,} times, last {self.dates[-1]}"
+
+    @property
+    def readings(self) -> Readings | None:
+        if not self.values:
+            return None
+        # Each of a cost's events carries the total.
+        return Readings(self.values[-1:] if self.code_system == SUMMED else self.values, self.unit, self.typical)
+
+    @property
+    def heading(self) -> tuple[str, str]:
+        """The name as recorded, and the words that follow it."""
+        value = self.readings.summary if self.readings else ""
+        if self.code_system == SUMMED:
+            return f"Cost {self.code}", f"{value} in all" if value else ""
+        if self.code_system == "VISIT" and self.code in _VISITS:
+            length = f"(the last of {amount(self.values[-1])} {self.unit})" if self.values else ""
+            return counted(max(1, len(self.dates)), _VISITS[self.code]), length
+        if self.code_system == COVARIATE and "=" in self.code:
+            name, _, level = self.code.partition("=")
+            return f"{self.description or name}:", level
+        description = "" if self.description.lower() == self.code.lower() else self.description
+        return self.code, ": ".join(filter(None, [description, value]))
+
+    @property
+    def line(self) -> str:
+        return " ".join(self.heading).strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reason(HistoryCode):
+    effect: float  # the risk, less the risk with this code taken out of the rationale
+    contribution: float | None = None  # its share of the risk above the baseline
+    also_recorded_as: list[str] = field(default_factory=list)
+    read_as: str | None = None  # the broader category that stands for a rare code
+    patients: int | None = None  # in training; None if too few to print, or not known
+    is_rare: bool = False
+    confirmed: bool | None = None  # None where it was not tested
+    twins: list[str] = field(default_factory=list)  # codes that the data cannot tell from this one
+
+    @property
+    def size(self) -> float:
+        return self.effect if self.contribution is None else self.contribution
+
+    @property
+    def change(self) -> str:
+        points = abs(self.effect) * 100
+        size = f"{points:.0f}" if points >= 9.95 else f"{points:.1f}"
+        return "no change" if abs(self.effect) < NEGLIGIBLE else f"{'raises' if self.effect > 0 else 'offsets'} {size}"
+
+    @property
+    def record(self) -> list[str]:
+        """What this patient's record holds of it."""
+        notes = self.readings.details if self.readings else []
+        if self.dates:
+            notes.append(str(self.dates[-1]) if self.readings else self.last_seen)
+        return notes + ([f"also recorded as {', '.join(self.also_recorded_as)}"] if self.also_recorded_as else [])
+
+    @property
+    def evidence(self) -> list[str]:
+        """What the model's belief in it rests on."""
+        count = f"under {MIN_COUNT}" if self.is_rare else f"{self.patients or 0:,}"
+        notes = [f"from {count} patients"] if self.is_rare or self.patients else []
+        if self.confirmed is not None:
+            notes.append("confirmed" if self.confirmed else "not confirmed")
+        return [", ".join(notes)] if notes else []
+
+
+def reason_line(reason: Mapping[str, Any]) -> str:
+    """One entry of a prediction's `rationale`, as `I50.9 Heart failure` or `urea 68 mg/dL and rising`."""
+    return Reason(**reason).line
