@@ -41,9 +41,10 @@ COMMANDS = [
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from ehr_rationale.cli.console import notice, notices
+        from ehr_rationale.drafts import exiting_on_signals
 
         try:
-            with notices():
+            with exiting_on_signals(), notices():
                 return super().invoke(ctx)
         except EhrRatError as error:
             notice(f"Error: {error}", "red")

@@ -2,22 +2,29 @@
 
 import gzip
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.files import replacing
+from ehr_rationale.overwriting import files_named_in, refuse_overwriting
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz")
 
 
-def check_output(path: Path, inputs: Iterable[object] = (), suffixes: tuple[str, ...] = SUFFIXES) -> None:
-    if not path.name.lower().endswith(suffixes):
+def check_output(
+    path: Path,
+    inputs: Iterable[object] = (),
+    suffixes: tuple[str, ...] = SUFFIXES,
+    options: Mapping[str, Any] | None = None,
+) -> None:
+    """For every --out and side file, before any work. `options` may name further inputs. A folder has no `suffixes`."""
+    if suffixes and not path.name.lower().endswith(suffixes):
         raise InputError(f"Cannot tell how to write {path}. Give --out a name ending in {' or '.join(suffixes)}.")
-    if any(isinstance(source, str | Path) and Path(source).resolve() == path.resolve() for source in inputs):
-        raise InputError(f"{path} is also an input, and would be lost. Give --out another name.")
+    refuse_overwriting(path, [*inputs, *files_named_in(options or {})])
 
 
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:

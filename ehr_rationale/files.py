@@ -2,32 +2,27 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ehr_rationale.errors import InputError
+from ehr_rationale.drafts import cannot_write, draft_folder
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a draft beside `path`, which takes its name only once it is complete and on disk."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-            draft = Path(folder) / path.name
+        with draft_folder(path) as folder:
+            draft = folder / path.name
             yield draft
             draft.chmod(0o600)
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place; "
-            "whatever was there before is unchanged."
-        ) from error
+        raise cannot_write(path, error.strerror or error) from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+import polars as pl
+
 from ehr_rationale.api.assessing import Assessment
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.errors import InputError, LeakError
@@ -11,11 +13,12 @@ from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.methods.expred import MISSING_MARKS
 from ehr_rationale.model.predictions import predictions
+from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import Input
-from ehr_rationale.runs.run import COHORT, LOST_ROWS, PREDICTIONS
+from ehr_rationale.runs.run import COHORT, LOST_ROWS, MODEL, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TRAIN
 from ehr_rationale.settings import Settings
@@ -89,6 +92,8 @@ class ClaimsTask:
         model, cohort = self._fit.model(method), self._fit.cohort
         observer.begin("Scoring patients", total=len(cohort.shards))
         write_frames(observer.counting(predictions(model, cohort)), space.path / PREDICTIONS)
+        predicted = pl.scan_parquet(space.path / PREDICTIONS, glob=False)
+        Profile.of(cohort, model.codes, predicted, self._settings.training).save(space.path / MODEL)
         cohort.save(space.path / COHORT)
         self._ledger.write_lost_rows(space.path / LOST_ROWS)
         summary = {"flow": cohort.flow, "leaks": asdict(self._leaks)}

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ import polars as pl
 from ehr_rationale.errors import RunError
 from ehr_rationale.manifest import read_versioned, unseal
 from ehr_rationale.model.card import Card
+from ehr_rationale.monitoring.profile import PROFILE, Profile
 from ehr_rationale.observer import log
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import MANIFEST, is_format_1, read_card, read_vocabulary
@@ -86,6 +87,16 @@ class Run:
         """For looking facts up. It lacks any pretrained vectors, which come with the weights."""
         spec = self.card.facts
         return CodeTokenizer(read_vocabulary(self.model_folder), spec)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """What training's patients were like. Format 1 kept none, so there it is made from a whole run's cohort."""
+        if (self.model_folder / PROFILE).exists():
+            return Profile.load(self.model_folder)
+        if not self.is_whole:
+            return None
+        cohort = replace(self.cohort, codes=format_1.respelled(self.cohort.codes))
+        return Profile.of(cohort, self.tokenizer, self.predictions(), self.card.settings.training)
 
     def file(self, name: str) -> Path:
         if not self.is_whole:

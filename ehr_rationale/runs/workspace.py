@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ehr_rationale.drafts import PREFIX, blaming_a_full_disk
 from ehr_rationale.errors import EhrRatError, InputError, RunError
 from ehr_rationale.files import write_json
 from ehr_rationale.manifest import FORMAT, read_versioned, seal
@@ -83,7 +84,7 @@ class Workspace:
 
     def finish(self) -> None:
         """The model has its own manifest, so that it can be copied alone. Listing that one ties it to this run."""
-        for draft in list(self.path.rglob(".draft-*")):
+        for draft in list(self.path.rglob(f"{PREFIX}*")):
             shutil.rmtree(draft, ignore_errors=True)
         left_out = (WORK, MODEL, LOCK, STARTED)
         files = [path for path in self.path.rglob("*") if path.relative_to(self.path).parts[0] not in left_out]
@@ -98,7 +99,7 @@ def _check_free(folder: Path, resume: bool) -> None:
         raise RunError(f"{folder} already holds a finished run, which is left as it is. Choose another --out.")
     if not resume and Workspace(folder).has_progress:
         raise RunError(f"{folder} holds an unfinished run. Continue it with --resume, or choose another --out.")
-    foreign = [path for path in folder.iterdir() if path.name != LOCK and not path.name.startswith(".draft-")]
+    foreign = [path for path in folder.iterdir() if path.name != LOCK and not path.name.startswith(PREFIX)]
     if foreign and not (folder / STARTED).exists():
         raise RunError(f"{folder} is not empty and is not a run. Choose another --out.")
 
@@ -121,7 +122,8 @@ def claim(out: Path | None, resume: bool) -> Iterator[Workspace]:
     try:
         _check_free(folder, resume)
         folder.chmod(0o700)
-        yield space
+        with blaming_a_full_disk(folder):
+            yield space
     except EhrRatError:
         if not resume and not space.has_progress and not (folder / FINISHED).exists():
             _clear(folder, keep_folder=existed)
