@@ -27,6 +27,14 @@ training = together(
     ),
     click.option("--pretrained", type=PATH, metavar="DIR", help="Code vectors from `ehr-rat pretrain`."),
     click.option("--outcome-name", metavar="TEXT", help="What the risk is of, for every page."),
+    click.option(
+        "--rationale-unit", type=click.Choice(["auto", "word", "sentence"]), help="What is selected from text."
+    ),
+    click.option("--shortlist", type=int, metavar="N", help="Read only the N sentences that best match the query."),
+    click.option("--query-side", type=click.Choice(["auto", "first", "last"]), help="Where the encoder sees a query."),
+    click.option("--sentence-window", type=int, metavar="N", help="Word pieces read at once, with sentences."),
+    click.option("--tuned-layers", type=int, metavar="N", help="Train only a text encoder's top N layers."),
     flag("--raising-only", "Show only reasons that raise the risk."),
     flag("--allow-leak", "Train although the leak audit objects."),
+    click.option("--audit/--no-audit", default=None, help="Measure the rationales' faithfulness. [default: audit]"),
 )

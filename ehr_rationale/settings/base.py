@@ -38,6 +38,7 @@ _GROUPS = (
     "bottleneck",
     "causal_term",
     "expred",
+    "text",
 )
 
 

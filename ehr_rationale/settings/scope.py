@@ -34,6 +34,12 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
         yield ["pretrained_learning_rate"], "there is no pretrained --encoder"
     if text:
         yield [*GROUPS["facts"].model_fields, "prevalence", "outcome_name", "allow_leak"], "it is for claims, not text"
+    else:
+        yield GROUPS["text"].model_fields, "it is for text, not claims"
+    if text and training.method != "expred":
+        yield ["shortlist"], f"{method} does not use it"
+    if text and training.text.rationale_unit == "word":
+        yield ["shortlist", "sentence_window"], "words are selected, not sentences"
 
 
 def idle_settings(training: Training, text: bool) -> dict[str, str]:

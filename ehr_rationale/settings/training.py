@@ -81,6 +81,16 @@ class ExPredSettings(Frozen):
     refit_unfiltered: bool = True
 
 
+class TextSettings(Frozen):
+    """How documents are read. Training replaces `auto` with what it found."""
+
+    rationale_unit: Literal["auto", "word", "sentence"] = "word"
+    sentence_window: Annotated[int, Field(ge=4)] = 512  # takes the place of `window` where sentences are selected
+    shortlist: Count | None = None
+    query_side: Literal["auto", "first", "last"] = "first"
+    tuned_layers: Count | None = None
+
+
 class Training(Frozen):
     """The defaults are those for claims. `presets.py` has the others."""
 
@@ -104,6 +114,7 @@ class Training(Frozen):
     bottleneck: BottleneckSettings = BottleneckSettings()
     causal_term: CausalTermSettings = CausalTermSettings()
     expred: ExPredSettings = ExPredSettings()
+    text: TextSettings = TextSettings()
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
