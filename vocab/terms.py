@@ -48,7 +48,8 @@ def _respelled(terms: pl.LazyFrame, system: str, code: str) -> pl.LazyFrame:
     spelled = _collect(terms.select(pl.col(system).drop_nulls()).unique()).to_series()
     names = {spelling: system_name(spelling) for spelling in spelled}
     terms = terms.with_columns(pl.col(system).replace(names))
-    doubtful = _collect(terms.select(system, code).filter(_may_be_misspelled(pl.col(system), pl.col(code))).unique())
+    codes = terms.select(system, code).drop_nulls()
+    doubtful = _collect(codes.filter(_may_be_misspelled(pl.col(system), pl.col(code))).unique())
     right = pl.Series([canonical(*pair) for pair in doubtful.iter_rows()], dtype=pl.String)
     corrections = doubtful.with_columns(corrected=right).lazy()
     corrected = terms.join(corrections, on=[system, code], how="left", maintain_order="left")

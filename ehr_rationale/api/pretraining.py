@@ -8,11 +8,12 @@ import polars as pl
 
 from ehr_rationale.api.inputs import PathLike, scratch_beside
 from ehr_rationale.errors import InputError
+from ehr_rationale.exports import check_output
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.pretraining.cooccurrence import learn_vectors
 from ehr_rationale.reading.extract import Extract, gather
 from ehr_rationale.reading.flow import Flow
-from ehr_rationale.reading.tables import Inputs, naming
+from ehr_rationale.reading.tables import Inputs, listed, naming
 from ehr_rationale.schema import TEST
 from ehr_rationale.settings import Settings, chosen_settings, resolve
 from ehr_rationale.settings.reading import Reading
@@ -64,6 +65,7 @@ def pretrain(
 ) -> Path:
     """Learn code vectors without labels, and save them in the folder `out` for `train(pretrained=out)`."""
     folder, settings, observer = Path(out), _settings(options, config), observer or Observer()
+    check_output(folder, [*listed(cohort), *listed(patients)], suffixes=(), options={**options, "config": config})
     _require_free(folder)
     observer.begin("Reading the claims")
     with scratch_beside(folder) as scratch:

@@ -31,9 +31,10 @@ def test_terms_are_spelled_as_the_claims_are():
         ("icd-10-cm", "e119", "Diabetes", "group", "Metabolic"),
         ("http://snomed.info/sct", "38341003.0", "Hypertension", None, None),
         ("ndc", "0093-1048-01", "Metformin", None, None),
+        ("CVX", "8", "Hepatitis B vaccine", None, None),
         (None, "4019", "High blood pressure", None, None),
     )
-    cohort = codes("ICD10CM:E11.9", "SNOMED:38341003", "NDC:00093104801", "ICD9CM:401.9")
+    cohort = codes("ICD10CM:E11.9", "SNOMED:38341003", "NDC:00093104801", "CVX:08", "ICD9CM:401.9")
     pruned = Terminology(given).pruned(cohort)
     assert [pruned.describe(*code) for code in cohort.rows()] == given["description"].to_list()
     assert ("GROUP", "Metabolic") in pruned.ancestors("ICD10CM", "E11.9")
