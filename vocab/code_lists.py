@@ -150,10 +150,13 @@ def matching(codes: pl.DataFrame, patterns: Sequence[str], terminology: Terminol
     found = _any_match(codes, patterns)
     if terminology is None or terminology.given_ancestors.is_empty():
         return found
-    # The block E08-E13 starts with E08, but is not beneath it.
-    is_block = _SYSTEM.is_in(HIERARCHICAL) & pl.col("code").str.contains("-")
+    # The block E08-E13 starts with E08 but is not beneath it, and a user's group CARDIAC is no cancer in C00-D49.
+    is_icd = _SYSTEM.is_in(HIERARCHICAL)
+    is_block = is_icd & pl.col("code").str.contains(r"\d.?-")
+    is_group = is_icd & ~pl.col("code").str.contains(r"^[0-9A-Z]\d[0-9A-Z.]{0,6}$|^\d[0-9A-Z]{2,6}$")
     nodes = terminology.given_ancestors.filter(~is_block)
-    named = nodes.filter(_any_match(nodes, patterns))
+    compared = nodes.with_columns(code_system=pl.when(is_group).then(pl.lit("GROUP")).otherwise(_SYSTEM))
+    named = nodes.filter(_any_match(compared, patterns))
     return found | terminology.beneath(named, codes) if len(named) else found
 
 

@@ -81,6 +81,9 @@ def _edges(sources: Sequence[pl.LazyFrame]) -> pl.DataFrame:
 
 def _table(sources: Sequence[pl.LazyFrame], edges: pl.DataFrame) -> pl.DataFrame:
     described = pl.concat([_collect(terms.select(*KEY, "description").drop_nulls()) for terms in sources])
+    # A description is one line of plain text, without colours or the padding of a fixed-width export.
+    plain = pl.col("description").str.replace_all(r"\x1b\[[\d;]*m", "").str.replace_all(r"[\p{Cc}\s]+", " ")
+    described = described.with_columns(plain.str.strip_chars())
     table = described.unique(KEY, keep="first").join(edges.unique(), on=KEY, how="full", coalesce=True)
     return table.select(TERMS.names()).sort(*KEY, *_PARENT)
 

@@ -12,10 +12,9 @@ from ehr_rationale.reading.code_doubts import warn_of_doubts
 from ehr_rationale.reading.code_placing import ICD10_START, Placer, Spelling
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.candidates import candidates, diagnosis_code
-from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, OTHER, Code
 
-__all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code", "matching"]
+__all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code"]
 
 DIAGNOSIS, PROCEDURE, DRUG = "diagnosis", "procedure", "drug"
 _AS_PROCEDURE = {ICD9CM: ICD9PROC, ICD10CM: ICD10PCS}

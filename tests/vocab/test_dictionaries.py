@@ -35,7 +35,7 @@ def test_parents_in_the_same_system_or_another():
 
 def test_without_systems_a_row_holds_in_any():
     cohort = codes("LAB:Na", "ICD9CM:428.0")
-    found = terminology(cohort, Code=["Na", "4280", None], Description=["Sodium", "Heart failure", None])
+    found = terminology(cohort, Code=["Na", "4280", None], Description=["\x1b[1mSodium\x00", "Heart\nfailure", None])
     assert [found.describe(*code) for code in cohort.rows()] == ["Sodium", "Heart failure"]
 
 
@@ -50,6 +50,7 @@ def test_icd_codes_can_be_put_in_a_group_of_the_user_s():
     cohort = codes("ICD10CM:E11.9", "ICD10CM:I10")
     found = terminology(cohort, code_system=["ICD10CM"], code=["E11"], parent=["Frailty"])
     assert matching(cohort, ["frailty"], found).to_list() == [True, False]
+    assert not matching(cohort, ["F", "F01-G99"], found).any()
 
 
 @pytest.mark.parametrize(
