@@ -1,6 +1,5 @@
 """A saved model's screen, read without torch."""
 
-from dataclasses import fields
 from pathlib import Path
 
 from safetensors import safe_open
@@ -21,5 +20,5 @@ def read_screen(folder: Path) -> tuple[Screen, float]:
         with safe_open(folder / _WEIGHTS, "np") as file:
             names = [name for name in list(file.keys()) if name.startswith(("screen.", _THRESHOLD))]
             arrays = {name: file.get_tensor(name) for name in names}
-    screen = Screen(**{field.name: arrays[f"screen.{field.name}"] for field in fields(Screen)})
+    screen = Screen.of({name.removeprefix("screen."): arrays[name] for name in arrays if name.startswith("screen.")})
     return screen, float(arrays[_THRESHOLD].item())
