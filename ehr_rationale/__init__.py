@@ -5,6 +5,7 @@ saved page never waits for torch.
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ehr_rationale.errors import EhrRatError, InputError, LeakError, RunError, TrainingError
@@ -54,6 +55,10 @@ _MODULES = {
     "train": "training",
     "worklist": "summarising",
 }
+
+# In a clone without symbolic links, as on Windows, `cli` and `vocab` are only beside this package.
+if not Path(__file__).with_name("cli").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import click
 
 import ehr_rationale
 from ehr_rationale.cli import options
-from ehr_rationale.cli.options import reading, study
+from ehr_rationale.cli.options import reading, scoring, study
 
 
 @click.command()
@@ -23,12 +23,13 @@ from ehr_rationale.cli.options import reading, study
 @study.enrolment
 @study.only_listed
 @reading.claims
+@scoring.unfamiliar
 @options.text
 def explain(
     name: str, cohort: tuple[Path], everything: bool, technical: bool, out: Path | None, as_json: bool, **arguments: Any
 ) -> None:
     """Show one patient's or document's page."""
-    from ehr_rationale.api.explaining import warn_of_unused
+    from ehr_rationale.api.scoring_options import warn_of_unused
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.pages import show_passage, show_patient
     from ehr_rationale.exports import check_output

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ehr_rationale.cli import options
-from ehr_rationale.cli.options import reading, study
+from ehr_rationale.cli.options import reading, scoring, study
 from ehr_rationale.errors import InputError
 
 
@@ -17,6 +17,8 @@ from ehr_rationale.errors import InputError
 @options.split
 @study.enrolment
 @study.index_date
+@study.only_listed
+@scoring.unfamiliar
 @click.option("--out", type=options.PATH, required=True, help="A .parquet or .csv file; .jsonl for text.")
 @click.option("--all-codes", is_flag=True, help="For auditing: skip the selector and give the predictor every code.")
 @click.option("--meds", "as_meds", is_flag=True, help="Write the table that meds-evaluation reads.")
@@ -39,7 +41,8 @@ def predict(
 
     opened = Run.open(run)
     from ehr_rationale.api.inputs import Claims
-    from ehr_rationale.api.predicting import predict_to, warn_of_claims_options
+    from ehr_rationale.api.predicting import predict_to
+    from ehr_rationale.api.scoring_options import FOR_CLAIMS, warn_of_unused
     from ehr_rationale.cli.console import notice
     from ehr_rationale.cli.progress import progress
 
@@ -47,7 +50,9 @@ def predict(
         if text:
             from ehr_rationale.api.text_predicting import predict_text_to
 
-            warn_of_claims_options(patients=patients, enrolment=enrolment, all_codes=all_codes, meds=as_meds)
+            warn_of_unused(
+                {"patients": patients, "enrolment": enrolment, "all_codes": all_codes, "meds": as_meds}, FOR_CLAIMS
+            )
             count = predict_text_to(out, opened, text, split, settings, observer)
         else:
             count = predict_to(

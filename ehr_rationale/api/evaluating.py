@@ -63,14 +63,15 @@ def _on_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]
 def _external(
     run: Run, claims: "Claims", split: str | None, thresholds: Sequence[float], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    from ehr_rationale.api.predicting import of_split
     from ehr_rationale.evaluation.regression import Regression, baseline_scores
     from ehr_rationale.model.predictions import predictions
     from ehr_rationale.reading.scratch import Scratch
     from ehr_rationale.runs.models import load_model
 
     model = load_model(run.model_folder)
-    cohort = of_split(claims.read_for(run.card.settings, model.codes, options, Scratch(), needs_labels=True), split)
+    cohort = claims.read_for(
+        run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
+    )
     regression = Regression(run.scan(REGRESSION).collect()) if run.is_whole else None
     predicted = pl.concat(predictions(model, cohort)).drop("patient_id", "index_date", "outside_study")
     scores = cohort.examples.hstack(predicted).hstack(baseline_scores(cohort, regression, model.codes).drop("example"))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from ehr_rationale.api.scoring_options import warn_of_unused, warn_without_cohort
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
 from ehr_rationale.reports.page import PatientPage
 from ehr_rationale.reports.page_making import patient_page
 from ehr_rationale.reports.passage import Passage
@@ -75,23 +75,6 @@ def explain(
 def _items(given: str | Sequence[str]) -> list[str]:
     listed = [given] if isinstance(given, str) else given
     return [part.strip() for item in listed for part in item.split(",") if part.strip()]
-
-
-def warn_of_unused(given: Mapping[str, object], because: str) -> None:
-    for name, value in given.items():
-        is_absent = value is None or value is False or (isinstance(value, tuple | list) and not value)
-        if not is_absent:
-            log.warning("The option %s does not apply: %s.", name, because)
-
-
-def warn_without_cohort(run: Run, files: Mapping[str, object], options: Mapping[str, Any]) -> None:
-    """A run's own patients have been read already, so nothing that says how to read can take effect."""
-    if any(value is not None and value != () for value in options.values()):
-        from ehr_rationale.api.scoring_options import scoring_settings
-
-        asked = scoring_settings(options, run.card.settings)
-        files = {**files, **asked.reading.model_dump(exclude_unset=True), **asked.design.model_dump(exclude_unset=True)}
-    warn_of_unused(files, "it is for the files given with --cohort")
 
 
 def _day(value: dt.date | str | None) -> dt.date | None:

@@ -1,7 +1,6 @@
 """Reading a cohort for any verb."""
 
 import datetime as dt
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ehr_rationale.api.scoring_options import scoring_settings
+from ehr_rationale.api.scoring_options import allows_unfamiliar, scoring_settings
+from ehr_rationale.drafts import draft_folder
 from ehr_rationale.errors import InputError
+from ehr_rationale.monitoring.familiarity import check_familiar
 from ehr_rationale.observer import log
 from ehr_rationale.reading.extract import gather
 from ehr_rationale.reading.flow import Flow
@@ -41,13 +42,8 @@ def scratch_beside(out: Path | None) -> Iterator[Scratch]:
     if out is None:
         yield Scratch()
         return
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(dir=out.parent, prefix=".draft-")
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
-    with folder:
-        yield Scratch(Path(folder.name))
+    with draft_folder(out) as folder:
+        yield Scratch(folder)
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,8 @@ class Claims:
     ) -> Cohort:
         """New patients, read as the model's own were. Follow-up rules apply only when labels are wanted.
 
-        With `split`, only those who were in that split of `run`, or would have been.
+        With `split`, only those who were in that split of `run`, or would have been. Given a `run`, a file that
+        is too unlike its training patients is refused.
         """
         asked = scoring_settings(options, trained)
         reading = Reading(**_inherited(trained.reading) | asked.reading.model_dump(exclude_unset=True))
@@ -95,6 +92,8 @@ class Claims:
         cohort = _of_split(cohort, design, split, run)
         _warn_of_absentees(cohort)
         tokenizer.check(cohort)
+        if run is not None:
+            check_familiar(cohort, tokenizer, run.profile, allows_unfamiliar(options))
         return cohort
 
 

@@ -1,6 +1,6 @@
 """`predict`: a risk and a rationale for everyone in a file, or ERASER results for documents."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,23 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
+from ehr_rationale.api.scoring_options import FOR_CLAIMS, warn_of_unused, warn_without_outcomes
+from ehr_rationale.devices import process_count
 from ehr_rationale.errors import InputError
-from ehr_rationale.exports import check_output, write_frames
+from ehr_rationale.exports import SUFFIXES, check_output, write_frames
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import Scores, joined
 from ehr_rationale.model.predictions import predictions, score_examples
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer
 from ehr_rationale.reading import meds
+from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples
-from ehr_rationale.training.processes import Workers, new_accelerator
+
+Scorer = Callable[[Examples], Scores]
 
 
 def predict(
@@ -40,31 +45,44 @@ def predict(
     if cohort is None:
         from ehr_rationale.api.text_predicting import predict_text
 
-        warn_of_claims_options(patients=patients, enrolment=enrolment, all_codes=all_codes)
+        warn_of_unused({"patients": patients, "enrolment": enrolment, "all_codes": all_codes}, FOR_CLAIMS)
         return predict_text(Run.open(run), Path(str(text)), split, options)
-    model = load_model(Run.open(run).model_folder)
-    with scratch_beside(None) as scratch:
-        read = Claims(cohort, patients, enrolment).read_for(model.card.settings, model.codes, options, scratch)
-        return pl.concat(predictions(model, of_split(read, split), all_codes))
+    return pl.concat(predicted_shards(Run.open(run), Claims(cohort, patients, enrolment), options, split, all_codes))
 
 
-def warn_of_claims_options(**given: object) -> None:
-    for name, value in given.items():
-        if value is not None and value is not False and not (isinstance(value, tuple) and not value):
-            log.warning("The option %s does not apply: it is for claims, not text.", name)
+def read_to_score(
+    run: Run, claims: Claims, options: Mapping[str, Any], scratch: Scratch, split: str | None = None
+) -> Cohort:
+    """Patients whose outcomes are not needed."""
+    warn_without_outcomes(options)
+    return claims.read_for(run.card.settings, run.tokenizer, options, scratch, split=split, run=run)
 
 
-def of_split(cohort: Cohort, split: str | None) -> Cohort:
-    chosen = cohort if split is None else cohort.where(split=split)
-    if chosen.examples.is_empty():
-        raise InputError(f"No patient is in the {split} split. Leave out --split to score everyone.")
-    return chosen
+def predicted_shards(
+    run: Run, claims: Claims, options: Mapping[str, Any], split: str | None = None, all_codes: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Each holds whole patients."""
+    cohort = read_to_score(run, claims, options, Scratch(), split)
+    return predictions(load_model(run.model_folder), cohort, all_codes)
 
 
-def _shared(score_all: Callable[[list[Examples]], list[Scores]], processes: int, examples: Examples) -> Scores:
-    shares = [examples.take(rows) for rows in np.array_split(np.arange(len(examples)), processes) if len(rows)]
+def _shared(score_all: Callable[[list[Examples]], list[Scores]], examples: Examples) -> Scores:
+    shares = [examples.take(rows) for rows in np.array_split(np.arange(len(examples)), process_count()) if len(rows)]
     # A share goes to another process with its own tokens only.
-    return joined(score_all([share.with_parts([share]) for share in shares] if processes > 1 else shares))
+    return joined(score_all([share.with_parts([share]) for share in shares]))
+
+
+def _on_every_process(run: Run, all_codes: bool, write: Callable[[Model, Scorer], int]) -> int:
+    from ehr_rationale.training.processes import Workers, new_accelerator
+
+    accelerator = new_accelerator()
+    model = load_model(run.model_folder, accelerator.device)
+    workers = Workers(accelerator, partial(score_examples, model, all_codes))
+    if not accelerator.is_main_process:
+        workers.serve()
+        return 0
+    with workers.mapping() as score_all:
+        return write(model, partial(_shared, score_all))
 
 
 def predict_to(
@@ -78,21 +96,18 @@ def predict_to(
     observer: Observer,
 ) -> int:
     """As `predict`, to a file, in bounded memory and on every process there is. Returns the number of rows."""
-    check_output(out, claims.inputs(), *([(".parquet",)] if as_meds else []))
-    accelerator = new_accelerator()
-    model = load_model(run.model_folder, accelerator.device)
-    workers = Workers(accelerator, partial(score_examples, model, all_codes))
-    if not accelerator.is_main_process:
-        workers.serve()
-        return 0
-    with workers.mapping() as score_all, scratch_beside(out) as scratch:
-        observer.begin("Reading claims")
-        cohort = of_split(claims.read_for(model.card.settings, model.codes, options, scratch), split)
-        observer.begin("Scoring patients", total=len(cohort.shards))
-        scorer = partial(_shared, score_all, accelerator.num_processes)
-        frames = observer.counting(predictions(model, cohort, all_codes, scorer))
-        if as_meds:
-            risks = pl.concat(frame.drop("rationale") for frame in frames)
-            frames = iter([meds.as_predictions(risks, cohort.examples)])
-        write_frames(frames, out)
-        return len(cohort.examples)
+    check_output(out, claims.inputs(), (".parquet",) if as_meds else SUFFIXES, options)
+
+    def write(model: Model, scorer: Scorer | None = None) -> int:
+        with scratch_beside(out) as scratch:
+            observer.begin("Reading claims")
+            cohort = read_to_score(run, claims, options, scratch, split)
+            observer.begin("Scoring patients", total=len(cohort.shards))
+            frames = observer.counting(predictions(model, cohort, all_codes, scorer))
+            if as_meds:
+                risks = pl.concat(frame.drop("rationale") for frame in frames)
+                frames = iter([meds.as_predictions(risks, cohort.examples)])
+            write_frames(frames, out)
+            return len(cohort.examples)
+
+    return write(load_model(run.model_folder)) if process_count() == 1 else _on_every_process(run, all_codes, write)

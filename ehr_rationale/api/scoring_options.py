@@ -1,7 +1,7 @@
 """Options given to a verb that trains nothing: which take effect, and what is said of the rest."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
@@ -9,9 +9,43 @@ from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolv
 from ehr_rationale.settings.base import validated
 from ehr_rationale.settings.design import Design
 
+if TYPE_CHECKING:
+    from ehr_rationale.runs.run import Run
+
+ALLOW_UNFAMILIAR = "allow_unfamiliar"
+FOR_CLAIMS = "it is for claims, not text"
 # These describe the files that are scored. The rest of the design is the model's own.
 _ABOUT_THE_FILES = ("index_date", "data_end", "only_listed")
 _SHAPE_THE_HISTORY = ("lookback", "gap", "exclude_codes")
+_FOR_EVALUATION = ("groups", "site_column", "incumbent_column", "data_end")
+
+
+def warn_of_unused(given: Mapping[str, object], because: str) -> None:
+    for name, value in given.items():
+        is_absent = value is None or value is False or (isinstance(value, tuple | list) and not value)
+        if not is_absent:
+            log.warning("The option %s does not apply: %s.", name, because)
+
+
+def warn_without_cohort(run: "Run", files: Mapping[str, object], options: Mapping[str, Any]) -> None:
+    """A run's own patients have been read already, so nothing that says how to read can take effect."""
+    asked = scoring_settings(options, run.card.settings)
+    reading = asked.reading.model_dump(exclude_unset=True) | asked.design.model_dump(exclude_unset=True)
+    given = {**files, **reading, ALLOW_UNFAMILIAR: options.get(ALLOW_UNFAMILIAR)}
+    warn_of_unused(given, "it is for the files given with --cohort")
+
+
+def warn_without_outcomes(options: Mapping[str, Any]) -> None:
+    warn_of_unused(
+        {name: options.get(name) for name in _FOR_EVALUATION}, "it takes effect only where outcomes are known"
+    )
+
+
+def allows_unfamiliar(options: Mapping[str, Any]) -> bool:
+    allowed = chosen_settings(options, options.get("config")).get(ALLOW_UNFAMILIAR, False)
+    if allowed not in (True, False):
+        raise InputError(f"{ALLOW_UNFAMILIAR} is true or false, not {allowed!r}.")
+    return bool(allowed)
 
 
 def warn_of_training_settings(options: Mapping[str, Any]) -> None:
@@ -25,6 +59,10 @@ def scoring_settings(options: Mapping[str, Any], trained: Settings) -> Settings:
     """The settings among `options`, and in their `config` file, that bear on scoring."""
     keywords = {name: value for name, value in options.items() if name != "config"}
     chosen = chosen_settings(keywords, options.get("config"))
+    chosen.pop(ALLOW_UNFAMILIAR, None)
+    covariates = resolve({"covariates": chosen.pop("covariates", ())}).reading.covariates
+    if covariates and set(covariates) != set(trained.reading.covariates):
+        log.warning("The setting covariates does not apply: the model keeps its own. To change them, train again.")
     training = {name: value for name, value in chosen.items() if SECTION_OF.get(name) == "training"}
     design = {
         name: value for name, value in chosen.items() if name in Design.model_fields and name not in _ABOUT_THE_FILES

@@ -1,13 +1,18 @@
 """`train`: read, fit, evaluate and save. The same steps for claims and for text, on one process or many."""
 
+import gc
 import hashlib
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from accelerate import Accelerator
+
 from ehr_rationale.api.inputs import Claims, PathLike
 from ehr_rationale.api.task import Task
+from ehr_rationale.drafts import exiting_on_signals
 from ehr_rationale.errors import InputError, RunError
+from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_json
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.observer import Observer, log
@@ -42,6 +47,8 @@ def train(
     sources = {name: listed(value) for name, value in named.items() if listed(value)}
     chosen = chosen_settings(options, config)
     folder = None if out is None else Path(out)
+    if folder is not None:
+        check_output(folder, [item for items in sources.values() for item in items], (), chosen | {"config": config})
     if resume:
         folder = unfinished(folder)
         if (folder / FINISHED).exists():
@@ -54,12 +61,23 @@ def train(
     accelerator = new_accelerator(settings.training)
     if accelerator.is_main_process:
         warn_of_idle_settings(chosen, settings, text="text" in sources)
-    with ExitStack() as stack:
+    with exiting_on_signals(), ExitStack() as stack:
         space = on_main(accelerator, lambda: stack.enter_context(claim(folder, resume)))
-        given = on_main(accelerator, lambda: _read(task, space, sources, settings, observer))
-        method, history = fit_method(given, accelerator, observer, space.checkpoint("method"))
-        on_main(accelerator, lambda: _evaluate_and_save(task, method, history, space, observer))
+        _fit_and_save(task, space, sources, settings, accelerator, observer)
+        # Windows cannot delete the token files while any process has them mapped.
+        del task
+        gc.collect()
+        accelerator.wait_for_everyone()
+        on_main(accelerator, space.finish)
     return space.path
+
+
+def _fit_and_save(
+    task: Task, space: Workspace, sources: Sources, settings: Settings, accelerator: Accelerator, observer: Observer
+) -> None:
+    given = on_main(accelerator, lambda: _read(task, space, sources, settings, observer))
+    method, history = fit_method(given, accelerator, observer, space.checkpoint("method"))
+    on_main(accelerator, lambda: _evaluate_and_save(task, method, history, space, observer))
 
 
 def _task(sources: Sources, settings: Settings) -> Task:
@@ -122,4 +140,3 @@ def _evaluate_and_save(
     model, summary = task.evaluate(method, space, observer)
     save_model(model, space.path / MODEL)
     write_json(space.path / SUMMARY, summary | {"history": history})
-    space.finish()

@@ -16,7 +16,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.monitoring.aspects import ANY_FACT, UNKNOWN_FACTS
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.monitoring.recognition import COVARIATE_KIND, VALUES, kind_of, token_name
-from ehr_rationale.monitoring.tally import Tally
+from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import log
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.facts import THIN_CODES, CodeTokenizer
@@ -171,8 +171,8 @@ def doubts(tally: Tally, profile: Profile | None) -> list[Doubt]:
 
 def check_familiar(cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | None, allowed: bool = False) -> None:
     """Every cohort passes through here on its way to be scored."""
-    tokenizer.check(cohort)
-    found = doubts(Tally.of(cohort, tokenizer), profile)
+    inside = inside_study(cohort)
+    found = doubts(Tally.of(inside if len(inside.examples) else cohort, tokenizer), profile)
     grave = [doubt.text for doubt in found if doubt.is_grave and not allowed]
     if grave:
         raise InputError(

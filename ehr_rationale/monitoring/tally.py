@@ -17,6 +17,11 @@ MOST_PATIENTS = 20_000
 _PERSON = ["patient_id", "index_date"]
 
 
+def inside_study(cohort: Cohort) -> Cohort:
+    """Training had nobody else, so nobody else can be like it."""
+    return cohort.where(pl.col("outside_study").is_null()) if "outside_study" in cohort.examples.columns else cohort
+
+
 def one_for_each_patient(cohort: Cohort) -> Cohort:
     """One patient's index dates are not independent, and would make every difference look surer than it is."""
     shuffled = cohort.examples.sample(fraction=1, shuffle=True, seed=0)

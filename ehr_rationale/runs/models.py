@@ -7,6 +7,7 @@ import torch
 from safetensors.numpy import load_file, save
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.devices import chosen_device
 from ehr_rationale.files import replacing, write_text
 from ehr_rationale.manifest import seal
 from ehr_rationale.model.card import Card
@@ -81,5 +82,4 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     interactions = screen and screen.interactions
     method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config, None, interactions))
     method.load_state_dict({name: torch.tensor(values) for name, values in _under("method.", arrays).items()})
-    device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return Model(card, tokenizer, method.to(device).eval(), screen)
+    return Model(card, tokenizer, method.to(device or chosen_device()).eval(), screen)

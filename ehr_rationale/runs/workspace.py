@@ -15,11 +15,12 @@ from ehr_rationale.drafts import PREFIX, blaming_a_full_disk
 from ehr_rationale.errors import EhrRatError, InputError, RunError
 from ehr_rationale.files import write_json
 from ehr_rationale.manifest import FORMAT, read_versioned, seal
+from ehr_rationale.observer import log
 from ehr_rationale.runs.cards import MANIFEST
 from ehr_rationale.runs.run import FINISHED, MODEL, STARTED, folders_with
 
 RUNS = Path("runs")
-WORK, LOCK = "work", ".lock"
+WORK, SCRATCH, LOCK = "work", "scratch", ".lock"
 
 
 def unfinished(out: Path | None) -> Path:
@@ -63,9 +64,12 @@ class Workspace:
 
     def scratch(self) -> Path:
         """An empty folder. Whatever an earlier attempt left there is never reused."""
-        shutil.rmtree(self.work / "scratch", ignore_errors=True)
-        (self.work / "scratch").mkdir(parents=True)
-        return self.work / "scratch"
+        self.discard_scratch()
+        (self.work / SCRATCH).mkdir(parents=True)
+        return self.work / SCRATCH
+
+    def discard_scratch(self) -> None:
+        shutil.rmtree(self.work / SCRATCH, ignore_errors=True)
 
     def started(self) -> dict[str, Any]:
         return read_versioned(self.path / STARTED)
@@ -83,15 +87,20 @@ class Workspace:
         self.note(fingerprint=fingerprint)
 
     def finish(self) -> None:
-        """The model has its own manifest, so that it can be copied alone. Listing that one ties it to this run."""
-        for draft in list(self.path.rglob(f"{PREFIX}*")):
-            shutil.rmtree(draft, ignore_errors=True)
-        left_out = (WORK, MODEL, LOCK, STARTED)
-        files = [path for path in self.path.rglob("*") if path.relative_to(self.path).parts[0] not in left_out]
-        seal(self.path / FINISHED, [*files, self.path / MODEL / MANIFEST], {})
+        seal_run(self.path)
         (self.path / STARTED).unlink()
-        # Windows cannot delete token files that are still mapped.
         shutil.rmtree(self.work, ignore_errors=True)
+        if self.work.exists():
+            log.warning("%s could not be removed, and may hold patient data. The run does not need it.", self.work)
+
+
+def seal_run(folder: Path) -> None:
+    """The model has its own manifest, so that it can be copied alone. Listing that one ties it to this run."""
+    for draft in list(folder.rglob(f"{PREFIX}*")):
+        shutil.rmtree(draft, ignore_errors=True)
+    left_out = (WORK, MODEL, LOCK, STARTED)
+    files = [path for path in folder.rglob("*") if path.relative_to(folder).parts[0] not in left_out]
+    seal(folder / FINISHED, [*files, folder / MODEL / MANIFEST], {})
 
 
 def _check_free(folder: Path, resume: bool) -> None:
@@ -118,18 +127,21 @@ def claim(out: Path | None, resume: bool) -> Iterator[Workspace]:
         raise RunError(f"Another training is using {out}. Wait for it, or choose another --out.") from error
     except OSError as error:
         raise InputError(f"Cannot make a run in {out or RUNS}: {error.strerror}. Choose another --out.") from error
-    space = Workspace(folder)
+    space, is_lost = Workspace(folder), False
     try:
         _check_free(folder, resume)
         folder.chmod(0o700)
         with blaming_a_full_disk(folder):
             yield space
     except EhrRatError:
-        if not resume and not space.has_progress and not (folder / FINISHED).exists():
-            _clear(folder, keep_folder=existed)
+        is_lost = not resume and not space.has_progress and not (folder / FINISHED).exists()
         raise
     finally:
+        space.discard_scratch()
+        # Windows cannot delete a lock that is held.
         lock.release()
+        if is_lost:
+            _clear(folder, keep_folder=existed)
 
 
 def _clear(folder: Path, keep_folder: bool) -> None:

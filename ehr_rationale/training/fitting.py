@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from accelerate import Accelerator
 
+from ehr_rationale.devices import repeatable
 from ehr_rationale.model.fitted import threads_for
 from ehr_rationale.model.methods import build_method
 from ehr_rationale.model.methods.base import Method
@@ -27,7 +28,7 @@ def fit_method(
 ) -> tuple[Method, list[dict[str, Any]]]:
     """The trained method, and a record of each epoch."""
     settings = given.blueprint.settings
-    with threads_for(settings.network):
+    with threads_for(settings.network), repeatable(accelerator.device):
         torch.manual_seed(settings.seed)
         method = build_method(given.blueprint)
         return method, Trainer(method, accelerator, observer, checkpoint).fit(given.splits)

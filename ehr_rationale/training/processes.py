@@ -1,16 +1,15 @@
 """Sharing work among the processes that `accelerate launch` or `torchrun` starts. Alone, a process does it all."""
 
 import datetime as dt
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list, gather_object
 
+from ehr_rationale.devices import chosen_device, process_count
 from ehr_rationale.errors import EhrRatError
 from ehr_rationale.settings.training import Training
 
@@ -21,9 +20,10 @@ PATIENCE = dt.timedelta(hours=6)
 
 def new_accelerator(settings: Training | None = None) -> Accelerator:
     """Accelerate keeps one precision for the life of a process, so each training step sets its own instead."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        return Accelerator(mixed_precision="no")
-    has_gpu = torch.cuda.is_available()
+    device = chosen_device()
+    if process_count() == 1:
+        return Accelerator(mixed_precision="no", cpu=device.type == "cpu")
+    has_gpu = device.type == "cuda"
     # Some pretrained encoders hold weights that no loss reaches.
     has_unused = bool(settings and settings.network.encoder)
     ddp = DistributedDataParallelKwargs(find_unused_parameters=has_unused, broadcast_buffers=False)

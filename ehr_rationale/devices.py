@@ -1,0 +1,43 @@
+"""Where the networks run. Apple's MPS is untested here, so it is used only when asked for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ehr_rationale.errors import InputError
+
+VARIABLE = "EHR_RAT_DEVICE"
+
+
+def chosen_device() -> torch.device:
+    available = {"cuda": torch.cuda.is_available, "cpu": lambda: True, "mps": torch.backends.mps.is_available}
+    name = os.environ.get(VARIABLE, "").strip().lower() or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name not in available or not available[name]():
+        present = " or ".join(other for other, is_there in available.items() if is_there())
+        raise InputError(f"{VARIABLE} is {name}, and this machine has no such device. Set it to {present}.")
+    return torch.device(name)
+
+
+def process_count() -> int:
+    """As `accelerate launch` and `torchrun` give it."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """CUDA's quickest kernels add in any order, so the same seed would not give the same model."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # An operation with no such kernel should cost a warning, not the training. Told only to warn, though, the fused
+    # attention kernels stay as they are, so the plain one is used.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
