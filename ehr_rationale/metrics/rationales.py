@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import auc, average_precision_score, precision_recall_curve
 
 from ehr_rationale.arrays import Array
 
@@ -56,6 +55,8 @@ def iou_f1(predicted: list[list[Span]], marked: list[list[Span]]) -> float:
 
 def ranking_quality(scores: list[Array], marked: list[Array]) -> dict[str, float]:
     """ERASER's per-document trapezoid area, which rewards ties, and average precision, which does not."""
+    from sklearn.metrics import auc, average_precision_score, precision_recall_curve
+
     areas, averages = [], []
     for score, truth in zip(scores, marked, strict=True):
         if not truth.any():

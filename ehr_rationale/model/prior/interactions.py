@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.prior.posterior import Problem, fit_posterior
 from ehr_rationale.tokens.examples import CONTEXT, Examples
 
 LEADING, MIN_CARRIERS = 40, 30
@@ -60,6 +59,9 @@ def fit_interactions(
     sample: Examples, ids: Array, terms: Array, log_odds: Array, size: int
 ) -> tuple[Interactions, Array]:
     """Also what to add to the weights of the context and to the intercept. `log_odds` are the additive fit's."""
+    # Scoring needs only the class above, and should not wait for scipy.optimize.
+    from ehr_rationale.model.prior.posterior import Problem, fit_posterior
+
     terms = terms * (np.abs(terms) >= MIN_TERM)
     slots = _leading(ids, terms, size)
     count = slots.max() + 1
