@@ -10,6 +10,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.settings import training
 from ehr_rationale.settings.base import Frozen, validated
+from ehr_rationale.settings.definitions import beside_config
 from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.presets import defaults_for
 from ehr_rationale.settings.reading import Reading
@@ -42,7 +43,10 @@ def read_config(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the config file {path}: {error}. It must be TOML in UTF-8.") from error
     sections = [document.pop(name) for name in SECTIONS if isinstance(document.get(name), dict)]
-    return {name.replace("-", "_"): value for section in (document, *sections) for name, value in section.items()}
+    options = {name.replace("-", "_"): value for section in (document, *sections) for name, value in section.items()}
+    return options | {
+        name: beside_config(options[name], path.parent) for name in options if name in Design.model_fields
+    }
 
 
 def chosen_settings(options: Mapping[str, Any], config: Path | str | None = None) -> dict[str, Any]:

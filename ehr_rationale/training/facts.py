@@ -80,7 +80,7 @@ class FactFit:
         pretrained = CodeVectors.load(Path(training.facts.pretrained)) if training.facts.pretrained else None
         tokenizer = CodeTokenizer.fit(cohort, training, pretrained)
         examples = tokenizer.examples(cohort, folder, marks)
-        if getattr(settings.design, "time_to_event", False):
+        if settings.design.time_to_event:
             observer.begin("Allowing for people who left")
             examples, earlier = _with_censoring(examples, cohort, tokenizer, settings.design.horizon or 0)
         unscreened = cls(cohort, settings, tokenizer, examples, None, earlier)
