@@ -1,8 +1,13 @@
+"""Fixtures for every folder. Training is slow, so a test takes one of these runs where it can."""
+
 import shlex
+import shutil
 import textwrap
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 
 import ehr_rationale
 from ehr_rationale.cli.main import cli
@@ -42,14 +47,31 @@ def ehr_rat():
 
 
 @pytest.fixture(scope="session")
+def shared_run(tmp_path_factory, worker_id):
+    """`shared_run(name, cohort, **options)` trains once for all of pytest's workers. Copy a run before changing it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "shared"
+    folder.mkdir(exist_ok=True)
+
+    def trained(name, *inputs, **options):
+        with FileLock(folder / f"{name}.lock"):
+            if not (folder / name / "run.json").exists():
+                shutil.rmtree(folder / name, ignore_errors=True)
+                ehr_rationale.train(*inputs, out=folder / name, **options)
+        return folder / name
+
+    return trained
+
+
+@pytest.fixture(scope="session")
 def planted():
     return ehr_rationale.simulate(6000, events=40, signal=1.5)
 
 
 @pytest.fixture(scope="session")
-def run(planted, tmp_path_factory):
+def run(planted, shared_run):
     """The default recipe on the planted cohort."""
-    return ehr_rationale.train(planted.cohort, out=tmp_path_factory.mktemp("planted") / "run")
+    return shared_run("planted", planted.cohort)
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +82,52 @@ def predicted(planted, run):
 @pytest.fixture(scope="session")
 def small():
     return ehr_rationale.simulate(240, events=20, signal=2)
+
+
+@pytest.fixture(scope="session")
+def small_run(small, shared_run):
+    """For a test that needs a whole run, and not a good one."""
+    return shared_run("small", small.cohort)
+
+
+@pytest.fixture(scope="session")
+def measured():
+    """With the simulator's labs, and two patient columns that go with the label: `frailty` and `housing`."""
+    sample = ehr_rationale.simulate(4000, events=15, signal=1.5, measurements=True)
+    rng, labels = np.random.default_rng(0), sample.patients["label"].to_numpy()
+    people = sample.patients.select(
+        "patient_id",
+        frailty=rng.normal(4 + 0.8 * labels).round(1),
+        housing=np.where(rng.random(len(labels)) < 0.1 + 0.2 * labels, "care home", "own home"),
+    )
+    return sample._replace(cohort=sample.cohort.join(people, on="patient_id", maintain_order="left"))
+
+
+@pytest.fixture(scope="session")
+def measured_run(measured, shared_run):
+    return shared_run("measured", measured.cohort, covariates=["frailty", "housing"], outcome_name="geographic atrophy")
+
+
+@pytest.fixture(scope="session")
+def sited():
+    """Four hospitals with coding habits of their own. Test patients are at a fifth."""
+    return ehr_rationale.simulate(5000, events=15, signal=1.5, sites=4)
+
+
+@pytest.fixture(scope="session")
+def sited_run(sited, shared_run):
+    return shared_run("sited", sited.cohort, site_column="site")
+
+
+@pytest.fixture(scope="session")
+def followed():
+    """With follow-up times: some die first, and the ill are lost from sight sooner."""
+    return ehr_rationale.simulate(4000, events=15, signal=1.5, time_to_event=True, censored=0.4)
+
+
+@pytest.fixture(scope="session")
+def followed_run(followed, shared_run):
+    return shared_run("followed", followed.cohort, time_to_event=True, horizon=365)
 
 
 @pytest.fixture(scope="session")
