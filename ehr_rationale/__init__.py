@@ -13,8 +13,10 @@ from ehr_rationale.errors import EhrRatError, InputError, LeakError, RunError, T
 if TYPE_CHECKING:
     from ehr_rationale.api.comparing import compare
     from ehr_rationale.api.drivers import drivers
+    from ehr_rationale.api.estimator import RationaleModel
     from ehr_rationale.api.evaluating import evaluate
     from ehr_rationale.api.explaining import explain
+    from ehr_rationale.api.histories import histories
     from ehr_rationale.api.predicting import predict
     from ehr_rationale.api.preparing import prepare
     from ehr_rationale.api.pretraining import pretrain
@@ -27,12 +29,14 @@ __all__ = [
     "EhrRatError",
     "InputError",
     "LeakError",
+    "RationaleModel",
     "RunError",
     "TrainingError",
     "compare",
     "drivers",
     "evaluate",
     "explain",
+    "histories",
     "predict",
     "prepare",
     "pretrain",
@@ -43,10 +47,12 @@ __all__ = [
 ]
 
 _MODULES = {
+    "RationaleModel": "estimator",
     "compare": "comparing",
     "drivers": "drivers",
     "evaluate": "evaluating",
     "explain": "explaining",
+    "histories": "histories",
     "predict": "predicting",
     "prepare": "preparing",
     "pretrain": "pretraining",

@@ -32,13 +32,13 @@ from ehr_rationale.training.fitting import TrainingInput
 _CLASSES = ("control (label 0)", "case (label 1)")
 
 
-def _check_classes(cohort: Cohort) -> None:
+def check_classes(cohort: Cohort, splits: tuple[str, ...] = SPLITS) -> None:
     if len(present := cohort.examples["label"].unique()) == 1:
         raise InputError(
             f"The cohort has one class only: every patient is a {_CLASSES[present[0]]}. Training needs cases and "
             "controls; check the label column, or --outcome."
         )
-    for split in SPLITS:
+    for split in splits:
         present = cohort.where(split=split).examples["label"].unique()
         if len(present) < len(_CLASSES):
             found = f"The {split} split has " + (
@@ -75,7 +75,7 @@ class ClaimsTask:
         cohort = self._claims.read(settings, self._ledger, needs_labels=True)
         cohort = replace(cohort, examples=with_validation(cohort.examples, settings.design.split_seed))
         observer.flow(cohort.flow)
-        _check_classes(cohort)
+        check_classes(cohort)
         observer.begin("Looking for leaks")
         self._leaks = check_leaks(cohort, settings.training.allow_leak)
         marks = None if self._rationales is None else read_marks(self._rationales, cohort, settings.reading)

@@ -71,7 +71,7 @@ def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
     return _by_patient(examples, design.split_seed)
 
 
-def _carve_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
+def carve_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
     chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(examples["patient_id"], seed + 1) < 0.25)
     return examples.with_columns(split=pl.when(chosen).then(pl.lit(VAL)).otherwise("split"))
 
@@ -81,7 +81,7 @@ def with_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
     if (examples["split"] == VAL).any():
         return examples
     log.warning("The cohort has no val split, so a quarter of the training patients are set aside for it.")
-    return _carve_validation(examples, seed)
+    return carve_validation(examples, seed)
 
 
 def with_run_splits(examples: pl.DataFrame, design: Design, own: pl.DataFrame | None) -> pl.DataFrame:
@@ -96,7 +96,7 @@ def with_run_splits(examples: pl.DataFrame, design: Design, own: pl.DataFrame | 
         has_own_splits = examples["split"].is_not_null().any()
         examples = with_splits(examples, design)
         lacks_validation = has_own_splits and not (examples["split"] == VAL).any()
-        return _carve_validation(examples, design.split_seed) if lacks_validation else examples
+        return carve_validation(examples, design.split_seed) if lacks_validation else examples
     recorded = own.select("patient_id", "split").unique("patient_id")
     in_run = pl.col("patient_id").replace_strict(recorded["patient_id"], recorded["split"], default=None)
     if not is_by_patient:
