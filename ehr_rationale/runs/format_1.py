@@ -139,7 +139,7 @@ def weights(saved: dict[str, Array], *, has_facts: bool, has_screen: bool, is_pr
         new["predictor.votes.linear.bias"] = np.r_[-1, votes["bias"]].astype(np.float32)
     if "threshold" in old:
         new["floor"] = np.array(SHORTLIST_FLOOR, np.float32)
-        new["margin"] = np.array(0, np.float32)
+        new["margin"], new["focus"] = np.array(0, np.float32), np.array(0, np.float32)
     upgraded = {f"method.{name}": value for name, value in (old | new).items()}
     upgraded |= {"vector_rows": rows} if has_facts else {}
     return upgraded | ({f"screen.{name}": value for name, value in _screen(screen).items()} if has_screen else {})

@@ -6,7 +6,7 @@ from typing import Any
 from ehr_rationale.settings.training import NO_CAP
 
 # The networks start as good as the screen, and have little left to learn.
-_NECESSITY = {"epochs": 2}
+_NECESSITY = {"epochs": 2, "layers": 1, "learning_rate": 2e-3}
 _TEXT = {
     "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "patience": 3,
     "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1,
@@ -26,7 +26,7 @@ def defaults_for(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
     if method == "vib" or (method == "causal" and chosen.get("objective", "necessity") != "necessity"):
         defaults |= {"budget": 0.1}
-    elif method == "causal":
+    elif method == "causal" and not (text or is_paper):
         defaults |= _NECESSITY
     if text:
         defaults |= _TEXT | {"keep_positions": method != "expred"}

@@ -57,7 +57,7 @@ class OptimiserSettings(Frozen):
 
 
 class NecessitySettings(Frozen):
-    code_price: Weight = 0.0125
+    code_price: Weight = 0.016
     sufficiency_share: Fraction = 0.5
     raising_only: bool = False
 

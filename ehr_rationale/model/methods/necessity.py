@@ -4,7 +4,6 @@ Trained jointly, selector and predictor lock into early picks and read through s
 turns, and every pass is on hard subsets. docs/method.md gives the reasons and what each step is worth.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,7 @@ from ehr_rationale.model.networks.batching import for_tokens
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Predictor, Selector
 from ehr_rationale.model.outcome import log_odds, probability
-from ehr_rationale.model.prior.pricing import MIN_THRESHOLD, priced_threshold
+from ehr_rationale.model.prior.pricing import FOCUS, MIN_SCORE, priced_threshold, stakes
 from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, STRENGTH, UNIT, UNKNOWN, Examples, Splits
 from ehr_rationale.tokens.ranking import allowance, top_above
 
@@ -26,34 +25,37 @@ IMPORTANCE = "importance"
 SHORTLIST_SPARE = 6  # beyond the budget
 FLOOR_SHARE = 0.7  # of the threshold: a weaker fact is not shortlisted
 MARGIN = 0.15  # log odds: a smaller difference from the screen is the noise of one seed
-PRICING_EXAMPLES = 30_000
+PRICING_EXAMPLES = 10_000
 CONTROLS_PER_CASE, MIN_CONTROLS = 2, 6000
 SELECTOR_TOKENS = 250_000  # read in measuring importance
 MARKED_IMPORTANCE = 0.5
 
 
 class Necessity(Method):
-    threshold: Tensor  # the importance above which a fact is shown
+    threshold: Tensor  # the importance, times the stakes, above which a fact is shown
     floor: Tensor  # the strength above which it is shortlisted
     margin: Tensor  # how far the selector must differ from the screen to overrule it
+    focus: Tensor  # how much more a fact must do for a patient at low risk
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.selector, self.predictor = Selector(blueprint), Predictor(blueprint)
-        for name in ("threshold", "floor", "margin"):
+        for name in ("threshold", "floor", "margin", "focus"):
             self.register_buffer(name, torch.tensor(0.0))
 
     def set_up(self, splits: Splits) -> None:
         super().set_up(splits)
-        val, price = splits.val.sample(PRICING_EXAMPLES), self.settings.necessity.code_price
-        allowed = allowance(self.settings.budget, val.lengths)
-        listed = self._shortlisted(val, MIN_THRESHOLD)
-        threshold = priced_threshold(val, listed, allowed, self.blueprint.interactions, price)
-        # What was marked is shown whether or not it pays.
-        ceiling = MARKED_IMPORTANCE / 2 if splits.train.is_marked().any() else math.inf
-        self.threshold.fill_(min(threshold, ceiling))
-        self.floor.copy_(FLOOR_SHARE * self.threshold)
+        sample, price = splits.train.sample(PRICING_EXAMPLES), self.settings.necessity.code_price
+        allowed = allowance(self.settings.budget, sample.lengths)
+        listed = self._shortlisted(sample, MIN_SCORE)
+        threshold, focus = priced_threshold(sample, listed, allowed, self.blueprint.interactions, price), FOCUS
+        if splits.train.is_marked().any():
+            # What was marked is shown whether or not it pays.
+            threshold, focus = min(max(threshold, MIN_SCORE), MARKED_IMPORTANCE / 2), 0
+        self.threshold.fill_(threshold)
+        self.floor.fill_(max(MIN_SCORE, FLOOR_SHARE * threshold))
         self.margin.fill_(MARGIN)
+        self.focus.fill_(focus)
 
     def stages(self) -> list[Stage]:
         epochs = self.settings.optimiser.epochs
@@ -76,6 +78,7 @@ class Necessity(Method):
         shortlists = examples.keep(listed)
         own, screened = for_tokens(shortlists, self.selector, self.device), np.abs(shortlists.column(SCORE))
         scores[listed] = np.where(np.abs(own - screened) < float(self.margin), screened, own)
+        scores[listed] *= stakes(shortlists, float(self.focus))
         kept = top_above(examples, scores, float(self.threshold), allowance(self.settings.budget, examples.lengths))
         return Selection(self._raising(examples, kept) if self.settings.necessity.raising_only else kept, scores)
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.special import expit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.discrimination import expected_auc
@@ -10,34 +11,50 @@ from ehr_rationale.model.prior.interactions import Interactions
 from ehr_rationale.tokens.examples import ID, SCORE, TERM, Examples
 from ehr_rationale.tokens.ranking import top_above
 
-MIN_THRESHOLD = 0.06  # log odds
-CANDIDATES = 30
-# A longer record earns a longer page: past this many facts the price falls, by up to this factor.
-SHORT_RECORD, MAX_DISCOUNT = 8, 6
+MIN_SCORE = 0.06  # log odds: a weaker fact is never shown
+FOCUS = 0.25
+CANDIDATES = 60
+# A longer record earns a longer page: the price is in full for a short one, and falls as far as a long one's.
+SHORT_RECORD, LONG_RECORD = 3, 40
+
+
+def stakes(shortlists: Examples, focus: float) -> Array:
+    """[tokens], up to 1. Doubling a risk of 1 in 1,000 changes no decision, so at low risk a fact must do more."""
+    risks = expit(shortlists.offsets + shortlists.total(shortlists.column(SCORE))).clip(max=0.5)
+    return np.asarray((4 * risks * (1 - risks)) ** focus, np.float32)[shortlists.owners()]
 
 
 def _candidates(sizes: Array) -> Array:
-    """From showing nothing to showing all. Each lies between two scores, so that rounding decides nothing."""
-    levels = np.unique(np.r_[MIN_THRESHOLD, sizes, sizes.max(initial=MIN_THRESHOLD) + 1].round(4))
+    """From showing nothing to showing all. Each lies between two sizes, so that rounding decides nothing."""
+    levels = np.unique(np.r_[0, sizes, sizes.max(initial=0) + 1].round(4))
     wanted = np.quantile(np.r_[sizes, levels[-1]], np.linspace(1, 0, CANDIDATES)).round(4)
     above = np.searchsorted(levels, wanted).clip(1, len(levels) - 1)
     return np.asarray((levels[above - 1] + levels[above]) / 2)
 
 
+def _log_odds(shown: Examples, interactions: Interactions | None) -> Array:
+    scores, terms = shown.column(SCORE), shown.column(TERM)
+    if interactions is not None:
+        scores = scores + terms * (interactions.together(shown, shown.column(ID), terms) - 1)
+    return np.asarray(shown.offsets + shown.total(scores))
+
+
 def priced_threshold(
-    val: Examples, listed: Array, allowed: Array, interactions: Interactions | None, price: float
+    whole: Examples, listed: Array, allowed: Array, interactions: Interactions | None, price: float
 ) -> float:
-    """The nth fact of the average page has to cut 1 - AUC by n times the price. `allowed` caps each page."""
-    price /= np.clip((val.lengths.mean() / SHORT_RECORD) ** 2, 1, MAX_DISCOUNT)
-    val = val.keep(top_above(val, np.abs(val.column(SCORE)) * listed, MIN_THRESHOLD, allowed))
-    sizes = np.abs(val.column(SCORE))
+    """The nth fact of the average page has to cut 1 - AUC by n times the price. `allowed` caps each page.
+
+    The AUC is the one to expect if the screen's risk from every fact is true. Labels would only add noise to it.
+    """
+    price *= SHORT_RECORD / np.clip(whole.lengths.mean(), SHORT_RECORD, LONG_RECORD)
+    risks, shortlists = expit(_log_odds(whole, interactions)), whole.keep(listed)
+    sizes = np.abs(shortlists.column(SCORE)) * stakes(shortlists, FOCUS)
+    within_budget = top_above(shortlists, sizes, 0, allowed)
+    longest, sizes = shortlists.keep(within_budget), sizes[within_budget]
 
     def worth(threshold: float) -> float:
-        shown = val.keep(sizes > threshold)
-        scores, terms = shown.column(SCORE), shown.column(TERM)
-        if interactions is not None:
-            scores = scores + terms * (interactions.together(shown, shown.column(ID), terms) - 1)
-        misranked = 1 - expected_auc(val.targets, val.offsets + shown.total(scores), val.weights)
+        shown = longest.keep(sizes > threshold)
+        misranked = 1 - expected_auc(risks, _log_odds(shown, interactions), whole.weights)
         return float(-math.log(max(misranked, 1e-9)) - price * shown.lengths.mean() ** 2 / 2)
 
     return float(max(dict.fromkeys(_candidates(sizes)), key=worth))
