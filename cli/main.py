@@ -12,6 +12,7 @@ from ehr_rationale.cli.commands import (
     drivers,
     evaluate,
     explain,
+    plan,
     predict,
     prepare,
     pretrain,
@@ -25,6 +26,7 @@ from ehr_rationale.errors import EhrRatError
 INTERRUPTED = 130
 COMMANDS = [
     simulate.simulate,
+    plan.plan,
     prepare.prepare,
     pretrain.pretrain,
     train.train,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ehr_rationale.api.explaining import explain
     from ehr_rationale.api.histories import histories
     from ehr_rationale.api.predicting import predict
-    from ehr_rationale.api.preparing import prepare
+    from ehr_rationale.api.preparing import plan, prepare
     from ehr_rationale.api.pretraining import pretrain
     from ehr_rationale.api.reporting import report
     from ehr_rationale.api.simulating import simulate
@@ -37,6 +37,7 @@ __all__ = [
     "evaluate",
     "explain",
     "histories",
+    "plan",
     "predict",
     "prepare",
     "pretrain",
@@ -53,6 +54,7 @@ _MODULES = {
     "evaluate": "evaluating",
     "explain": "explaining",
     "histories": "histories",
+    "plan": "preparing",
     "predict": "predicting",
     "prepare": "preparing",
     "pretrain": "pretraining",

@@ -22,11 +22,12 @@ def prepare(
 ) -> None:
     """Write the clean cohort that `train` would use, and account for every row."""
     from ehr_rationale.api.inputs import Claims
-    from ehr_rationale.api.preparing import beside, prepare_to
+    from ehr_rationale.api.preparing import prepare_to
     from ehr_rationale.cli.console import notice
     from ehr_rationale.cli.grids import show_table
+    from ehr_rationale.reading.files import LOST_ROWS_ENDING, beside
     from ehr_rationale.reports import tables
 
     steps = prepare_to(out, Claims(cohort, patients, enrolment), config, settings)
     show_table(tables.flow(steps))
-    notice(f"Wrote {out}." + where_lost(steps, beside(out, ".lost_rows.csv")))
+    notice(f"Wrote {out}." + where_lost(steps, beside(out, LOST_ROWS_ENDING)))

@@ -8,6 +8,8 @@ claims = together(
     click.option("--cohort", type=PATH, multiple=True, help="A claims file or folder. May be repeated."),
     click.option("--patients", type=PATH, multiple=True, help="Labels, index dates, age, sex and groups by patient."),
     click.option("--config", type=PATH, help="A TOML file of settings, named as these options are."),
+    click.option("--plan", type=PATH, help="A reading plan, as `ehr-rat plan --out` wrote it and you edited it."),
+    click.option("--column", multiple=True, metavar="ROLE=NAME", help="Any column's role, such as sex=gndr."),
     click.option("--id-column", metavar="NAME", help="The column of patient ids."),
     click.option(
         "--code-columns", "--code-column", multiple=True, metavar="NAMES", help="Code columns, such as 'dx*'."
@@ -21,10 +23,11 @@ claims = together(
         "--drop-status", multiple=True, metavar="VALUES", help="Statuses to leave out, such as reversed,denied."
     ),
     click.option("--code-system", metavar="NAME", help="ICD10CM, ICD9CM or any other name. [default: inferred]"),
-    click.option("--date-format", metavar="PATTERN", help="Such as %d/%m/%Y; or sas or excel for day numbers."),
+    click.option("--date-format", metavar="PATTERN", help="Such as %d/%m/%Y; or sas, excel or unix for numbers."),
     click.option("--case-label", metavar="VALUE", help="The label that means a case."),
     click.option("--separator", metavar="CHARACTER", help="[default: whichever of , ; | or tab the header has]"),
     click.option("--encoding", metavar="NAME", help="[default: utf-8]"),
+    flag("--no-quotes", 'A " in a text file is plain text, and encloses nothing.'),
     click.option("--sheet", metavar="NAME", help="The sheet of an Excel file."),
     click.option("--groups", multiple=True, metavar="NAMES", help="Further columns to report by, such as race."),
     click.option("--covariates", multiple=True, metavar="NAMES", help="Patient columns that become facts."),

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import code_cells
 from ehr_rationale.reading.code_cells import looks_like_code
@@ -12,7 +11,7 @@ from ehr_rationale.reading.code_doubts import warn_of_doubts
 from ehr_rationale.reading.code_placing import ICD10_START, Placer, Spelling
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.candidates import candidates, diagnosis_code
-from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, OTHER, Code
+from ehr_rationale.vocab.systems import DIAGNOSES, HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, Code
 
 __all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code"]
 
@@ -155,10 +154,3 @@ def identify_cells(spellings: list[Spelling], where: str, given: str | None, exp
         if code not in cells[entry.cell]:
             cells[entry.cell].append(code)
     return cells
-
-
-def identify(spellings: list[Spelling], where: str, given: str | None, expected: str | None) -> list[Code]:
-    cells = identify_cells(spellings, where, given, expected)
-    if any(len(codes) > 1 for codes in cells):
-        raise InputError(f"{where} has several codes in one cell. Give each its own row or column.")
-    return [codes[0] if len(codes) == 1 else (OTHER, s.text) for s, codes in zip(spellings, cells, strict=True)]

@@ -3,18 +3,22 @@
 import datetime as dt
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.values import whole
 
-EPOCHS = {"sas": dt.date(1960, 1, 1), "excel": dt.date(1899, 12, 30)}
+EPOCHS = {"sas": dt.date(1960, 1, 1), "excel": dt.date(1899, 12, 30), "unix": dt.date(1970, 1, 1)}
+DAY_SECONDS = 86_400
 # MIMIC shifts its dates into the 2100s and 2200s. Anything later is a placeholder such as 9999-12-31.
 FIRST_DAY, LAST_DAY = dt.date(1880, 1, 1), dt.date(2400, 1, 1)
 _TIME = r"(?i)[T :]\s*\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d{2}(:?\d{2})?)?$"
 _NUMERIC = re.compile(r"(\d{1,2}) (\d{1,2}) (\d{4}|\d{2})")
-_SERIAL = re.compile(r"-?\d{1,5}(\.\d+)?")
+_SERIAL = re.compile(r"-?\d{1,13}(\.\d+)?")
+_COMPACT = re.compile(r"(18|19|2[0-3]|99|00)\d{6}")
+_DATELIKE = re.compile(r"(19|2[0-3])\d{6}|(?=.*\d\d)\w{1,9}([-/., ]+\w{1,9}){2,3}|\d{1,2}[A-Za-z]{3}\d{2,4}")
 _UNAMBIGUOUS = (
     "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%Y %b %d",
     "%d %b %y", "%d%b%y", "%b %d %y", "%A %B %d %Y", "%a %d %b %Y", "%A %d %B %Y",
@@ -35,6 +39,23 @@ def _attempt(text: str, formats: Iterable[str]) -> dt.date | None:
         # A two-digit year is never far in the future: 42 is a birth in 1942.
         return day.replace(year=day.year - 100) if "%y" in spelling and day.year > dt.date.today().year + 1 else day
     return None
+
+
+@lru_cache(maxsize=4096)
+def any_day(text: str) -> dt.date | None:
+    """A day that the text could be, for telling columns of dates from others."""
+    text = re.sub(_TIME, "", text)
+    if not _DATELIKE.fullmatch(text):
+        return None
+    return _attempt(_plain(text), (*_UNAMBIGUOUS, "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y"))
+
+
+def _counted(number: float, epoch: dt.date) -> dt.date | None:
+    """A count from an epoch. Its size shows whether it is of days, seconds or milliseconds."""
+    if abs(number) < 1e5:
+        return epoch + dt.timedelta(int(number))
+    days = number // DAY_SECONDS if abs(number) < 2e10 else number // (1000 * DAY_SECONDS)
+    return epoch + dt.timedelta(days) if epoch != EPOCHS["excel"] and abs(days) < 2e5 else None
 
 
 def _day_first(texts: list[str], where: str) -> bool:
@@ -65,11 +86,15 @@ class DateReader:
         self._formats = (*_UNAMBIGUOUS, *(() if self._format else (f"{order} %Y", f"{order} %y")))
         self._days = {text: self._parse(text) for text in texts}
         unread = [text for text, day in self._days.items() if day is None]
-        serials = [text for text in unread if _SERIAL.fullmatch(text) and abs(float(text)) > 99]
+        serials = [
+            text
+            for text in unread
+            if _SERIAL.fullmatch(text) and not _COMPACT.fullmatch(text) and abs(float(text)) > 99
+        ]
         if len(serials) > len(texts) / 2:
             raise InputError(
-                f"{where} has dates like {serials[0]}, which could count days from 1960 (SAS) or from 1900 (Excel). "
-                "Give --date-format sas, --date-format excel, or a pattern such as %Y."
+                f"{where} has dates like {serials[0]}, which could count from 1960 (SAS), 1900 (Excel) or 1970. "
+                "Give --date-format sas, excel or unix, or a pattern such as %Y."
             )
         if len(unread) > max(1, len(texts) / 2) or (unread and len(texts) == 1):
             raise InputError(f"{where} has dates like '{unread[0]}' that cannot be read. Give their --date-format.")
@@ -80,17 +105,23 @@ class DateReader:
     def _parse(self, text: str) -> dt.date | None:
         if self._format and (day := _attempt(text, [re.sub(r"[T ]?%[HI].*", "", self._format)])):
             return day
-        if _SERIAL.fullmatch(text):
-            return self._epoch + dt.timedelta(int(float(text))) if self._epoch else None
+        if _SERIAL.fullmatch(text) and not _COMPACT.fullmatch(text):
+            return _counted(float(text), self._epoch) if self._epoch else None
         return _attempt(_plain(text), self._formats)
+
+    def _read(self, column: pl.Series) -> pl.Series:
+        if column.dtype.is_temporal():
+            return column.dt.date()
+        return self._texts(column).replace_strict(self._days, default=None, return_dtype=pl.Date)
 
     def __call__(self, column: pl.Series) -> pl.Series:
         """Null where the date is missing or impossible."""
-        if column.dtype.is_temporal():
-            days = column.dt.date()
-        else:
-            days = self._texts(column).replace_strict(self._days, default=None, return_dtype=pl.Date)
-        return pl.select(self.within_range(pl.lit(days))).to_series()
+        return pl.select(self.within_range(pl.lit(self._read(column)))).to_series()
+
+    def is_unreadable(self, column: pl.Series) -> pl.Series:
+        """Filled in, but no day. A placeholder far in the future, such as 9999-12-31, is read as 'never'."""
+        is_filled = column.is_not_null() if column.dtype.is_temporal() else self._texts(column).is_not_null()
+        return is_filled & (self._read(column) < FIRST_DAY).fill_null(True)
 
     @staticmethod
     def within_range(days: pl.Expr) -> pl.Expr:

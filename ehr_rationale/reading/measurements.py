@@ -99,14 +99,11 @@ def units(spelled: pl.Series, where: str) -> pl.Series:
     return text.replace(names).fill_null("")
 
 
-def time_of_day(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    """From a time, a timestamp, or text that has one. Null where there is none."""
-    if kind in (pl.Time, pl.Datetime):
-        return column.dt.time()
-    clock = column.cast(pl.String).str.extract_groups(_CLOCK).struct
-    hour, half = clock.field("hour").cast(pl.Int64), clock.field("half").str.to_uppercase()
-    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "PM").cast(pl.Int64))
-    seconds = (
-        hour * 3600 + clock.field("minute").cast(pl.Int64) * 60 + clock.field("second").cast(pl.Float64).fill_null(0)
-    )
-    return pl.when(seconds < 86_400).then(seconds * 1e9).cast(pl.Int64).cast(pl.Time)
+def times_of_day(spelled: pl.Series) -> pl.Series:
+    """From a time or a timestamp in text. Null where it has none."""
+    clock = spelled.cast(pl.String).str.extract_groups(_CLOCK).struct.unnest()
+    hour, minute, second = (pl.col(name).cast(pl.Float64) for name in ("hour", "minute", "second"))
+    half = pl.col("half").str.to_uppercase()
+    hour = pl.when(half == "PM").then(hour % 12 + 12).when(half == "AM").then(hour % 12).otherwise(hour)
+    seconds = hour * 3600 + minute * 60 + second.fill_null(0)
+    return clock.select(pl.when(seconds < 24 * 3600).then(seconds * 1e9).cast(pl.Int64).cast(pl.Time)).to_series()

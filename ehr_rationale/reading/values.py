@@ -1,5 +1,9 @@
 """Ids, labels, splits, ages and sexes as people type them. These run on distinct values, not on every row."""
 
+import datetime as dt
+import re
+from decimal import Decimal
+
 import polars as pl
 
 from ehr_rationale.errors import InputError
@@ -18,15 +22,23 @@ _SPLITS = {
 }
 _SEXES = {**dict.fromkeys(["m", "man", "8507"], "male"), **dict.fromkeys(["f", "woman", "8532"], "female")}
 _UNKNOWN_SEXES = ["u", "unknown"]
-_EVENTS = {**_LABELS, "2": 2, "censored": 0, "event": 1}
+EVENTS = {**_LABELS, "2": 2, "censored": 0, "event": 1}
 SETTING = pl.Enum(["inpatient", "outpatient", "emergency"])
 _SETTINGS = {
     **dict.fromkeys(["inpatient", "ip", "i", "imp", "inp", "acuteinpatient", "inpatienthospital"], "inpatient"),
     **dict.fromkeys(["outpatient", "op", "o", "amb", "ambulatory", "office", "outpatienthospital"], "outpatient"),
     **dict.fromkeys(["emergency", "er", "ed", "e", "emer", "emergencyroom", "emergencydepartment"], "emergency"),
 }
-_POSITIONS = {"principal": "1", "primary": "1", "secondary": "2"}
+POSITIONS = {"principal": "1", "primary": "1", "secondary": "2"}
 MAX_AGE = 125
+
+
+def glimpsed(cell: object) -> str | None:
+    """One cell of a sample as text, much as `whole` would give it."""
+    if not isinstance(cell, str | int | float | Decimal | dt.date | dt.time):
+        return None
+    text = str(cell)[:MAX_FIELD_LENGTH].strip().strip("=\"'").removesuffix(".0")
+    return None if text.lower() in _MISSING else text
 
 
 def tidy(values: pl.Series, where: str) -> pl.Series:
@@ -38,8 +50,6 @@ def tidy(values: pl.Series, where: str) -> pl.Series:
         raise InputError(
             f"{where} has a value longer than the limit of {MAX_FIELD_LENGTH:,} characters. Look for an unclosed quote."
         )
-    if text.str.contains("\ufffd", literal=True).any():
-        raise InputError(f"{where} is not UTF-8 text. Give --encoding, such as cp1252, or save the file as UTF-8.")
     text = text.str.strip_chars().str.strip_chars("\u200b\ufeff").str.replace(r"""^=?"(.*)"$|^'(.*?)'?$""", "${1}${2}")
     text = text.str.strip_chars()
     return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
@@ -122,12 +132,12 @@ def sexes(values: pl.Series, where: str, medicare: bool) -> pl.Series:
 
 def events(values: pl.Series, where: str) -> pl.Series:
     text = whole(values, where).str.to_lowercase()
-    if not text.drop_nulls().is_in(list(_EVENTS)).all():
+    if not text.drop_nulls().is_in(list(EVENTS)).all():
         raise InputError(
             f"{where} has the values {_listing(text)}. An event is 1 for the outcome, 0 for the last day seen, "
             "or 2 for a competing death."
         )
-    return text.replace_strict(_EVENTS, default=None, return_dtype=pl.Int8)
+    return text.replace_strict(EVENTS, default=None, return_dtype=pl.Int8)
 
 
 def followup_days(values: pl.Series, where: str) -> pl.Series:
@@ -137,17 +147,20 @@ def followup_days(values: pl.Series, where: str) -> pl.Series:
     return days.ceil().cast(pl.Int32)
 
 
+def setting_of(text: str) -> str | None:
+    return _SETTINGS.get(re.sub(r"[\W_]", "", text.lower()))
+
+
 def settings(values: pl.Series, where: str) -> pl.Series:
     text = tidy(values, where)
-    known = text.str.to_lowercase().str.replace_all(r"[\W_]", "")
-    known = known.replace_strict(_SETTINGS, default=None, return_dtype=SETTING)
+    known = pl.Series([setting_of(spelled or "") for spelled in text], dtype=SETTING)
     if len(others := text.filter(known.is_null()).drop_nulls()):
         log.warning("%s has %s, which count as none of inpatient, outpatient and emergency.", where, _listing(others))
     return known
 
 
 def positions(values: pl.Series, where: str) -> pl.Series:
-    text = whole(values, where).str.to_lowercase().replace(_POSITIONS)
+    text = whole(values, where).str.to_lowercase().replace(POSITIONS)
     places = text.cast(pl.UInt16, strict=False)
     if len(others := text.filter(places.fill_null(0) == 0).drop_nulls()):
         log.warning("%s has %s, which count as no position: the principal diagnosis is 1.", where, _listing(others))

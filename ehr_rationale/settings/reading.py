@@ -1,15 +1,28 @@
 """How files are read."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ehr_rationale.settings.base import Frozen, Names
+from ehr_rationale.settings.plan import Plan, loaded
+
+
+def _paths(value: Any) -> Any:
+    paths = [value] if isinstance(value, str | Path) else value
+    return (
+        tuple(str(path) if isinstance(path, Path) else path for path in paths)
+        if isinstance(paths, list | tuple)
+        else value
+    )
 
 
 class Reading(Frozen):
     """How to read files whose layout is not recognised, or is ambiguous."""
 
+    plan: Annotated[Plan | None, BeforeValidator(loaded)] = None
+    column: Names = ()
     id_column: str | None = None
     code_columns: Names = ()
     date_column: str | None = None
@@ -23,13 +36,14 @@ class Reading(Frozen):
     case_label: str | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     encoding: str = "utf-8"
+    no_quotes: bool = False
     sheet: str | None = None
     groups: Names = ()
     procedures: bool = False
     covariates: Names = ()
     site_column: str | None = None
     incumbent_column: str | None = None
-    vocabulary: Names = ()
+    vocabulary: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     utilisation: bool = False
     cohort_definition_id: int | None = None
     outcome_cohort_id: int | None = None

@@ -11,7 +11,9 @@ from ehr_rationale.observer import log
 from ehr_rationale.reading import values
 from ehr_rationale.reading.columns import Columns
 from ehr_rationale.reading.dates import DateReader
+from ehr_rationale.reading.guessing import guess, has_header
 from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.stated import Use
 from ehr_rationale.reading.tables import ROW, Input, Table, naming, open_table, open_text
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.cohort import Cohort
@@ -43,7 +45,8 @@ def _bare(codes: pl.Series) -> pl.Series:
 
 def read_marks(source: Input, cohort: Cohort, reading: Reading) -> Marks:
     table = open_table(source, reading, Scratch())
-    columns = Columns.of(table.header, table.name, reading)
+    # A list as people type it has no header, and its lines would not parse as rows.
+    columns = guess(table, reading, Use.CLAIMS).columns if has_header(table, reading) else Columns({})
     with naming(table.name):
         if "patient_id" in columns.roles and columns.codes:
             return _by_patient(table, columns, cohort, reading)

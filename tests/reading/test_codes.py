@@ -58,9 +58,8 @@ def test_lost_zeros_are_counted(write, caplog):
     assert "would be with a leading zero" in caplog.text
 
 
-def test_several_codes_in_a_cell_are_refused(write):
-    with pytest.raises(InputError, match="several codes in one cell"):
-        prepare(write('patient_id,code a,"I10;E11.9"'))
+def test_several_codes_in_a_cell_are_each_read(write):
+    assert codes_in(write('patient_id,code a,"I10;E11.9"')) == [("ICD10CM", "E11.9"), ("ICD10CM", "I10")]
 
 
 def test_an_unknown_code_takes_its_ancestors_title_and_says_so():

@@ -1,0 +1,123 @@
+"""Which columns of a plain table hold codes, and of what kind."""
+
+import re
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+
+from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
+from ehr_rationale.reading.names import phrase, simplified
+from ehr_rationale.reading.sample import Sample
+from ehr_rationale.reading.tables import Table
+
+# Whole names, without case or punctuation. A group is the system that the name states.
+_NAMES = (
+    (r"(icd9)dgnscd\d+", DIAGNOSIS),
+    (r"icd(?:dgns)cd\d+|code\d*|conditionsourcevalue|icdcode", DIAGNOSIS),
+    (r"(icd9|icd10)(?:cm)?(?:code)?\d*", DIAGNOSIS),
+    (r"(?:dx|diag|diagnosis|icd)(?:code|cd)?\d*", DIAGNOSIS),
+    (r"(icd9)prcdrcd\d+", PROCEDURE),
+    (r"icdprcdrcd\d+|proceduresourcevalue|(?:px|proc|procedure)(?:code|cd)?\d*", PROCEDURE),
+    (r"(hcpcs|cpt)(?:code|cd)?\d*", PROCEDURE),
+    (r"(ndc)(?:code|num)?|prodsrvcid|drugsourcevalue|drug(?:code)?", DRUG),
+    (r"(loinc)(?:code|cd)?", MEASUREMENT),
+)
+# A diagnosis of the claim itself. Any other word, as in `admitting_dx` or `outcome_icd`, leaves it to the user.
+_CLAIM_DIAGNOSIS = (
+    r"(?=.*\b(diagnosis|icd|ecode|e code|cause)\b)"
+    r"((diagnosis|icd|cm|code|principal|secondary|first|fst|line|claim|discharge|external|cause|e|ecode|\d+)\b ?)+"
+)
+_HINTS = (
+    (r"\b(ms|apr)?drg\b", DIAGNOSIS, "DRG"),
+    (r"\brev(enue)?\b", PROCEDURE, "REVENUE"),
+    (r"proc|cpt|hcpcs", PROCEDURE, None),
+    (r"\b(ndc|drug|rx)\b", DRUG, None),
+    (r"\b(loinc|lab)\b", MEASUREMENT, None),
+)
+
+
+def _by_name(column: str) -> CodeColumn | None:
+    for pattern, kind in _NAMES:
+        if match := re.fullmatch(pattern, simplified(column)):
+            return CodeColumn(column, kind, match.group(1) if match.groups() else None)
+    return None
+
+
+def is_named_for_codes(column: str) -> bool:
+    return _by_name(column) is not None
+
+
+def _described(column: str) -> CodeColumn:
+    words = phrase(column)
+    hinted = (CodeColumn(column, kind, system) for pattern, kind, system in _HINTS if re.search(pattern, words))
+    return _by_name(column) or next(hinted, CodeColumn(column))
+
+
+def asked_for(columns: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    wanted = [pattern.casefold() for pattern in patterns]
+    return [column for column in columns if any(fnmatchcase(column.strip().casefold(), p) for p in wanted)]
+
+
+def _family(column: str) -> str:
+    return simplified(column).rstrip("0123456789")
+
+
+def _suggested(table: Table, sample: Sample, free: list[str]) -> list[str]:
+    """A numbered column is judged with its siblings, since the later ones are often empty in the first rows."""
+    named = [column for column in free if _by_name(column)]
+    worded = [column for column in table.names.matching(_CLAIM_DIAGNOSIS) if column in free and column not in named]
+    plausible = [column for column in named if not sample.is_flag(column) and not sample.is_empty(column)]
+    plausible += [column for column in worded if sample.holds_codes(column)]
+    # Words beside codes are their titles. Alone, they are the user's own codes.
+    coded = [column for column in plausible if _described(column).kind != DIAGNOSIS or not sample.is_prose(column)]
+    kept = set(coded or plausible or named)
+    kept |= {column for column in named if sample.is_empty(column)}
+    kept |= {column for column in worded if kept and sample.is_empty(column)}
+    families = {_family(column) for column in kept if column[-1:].isdigit()}
+    kept |= {column for column in (*named, *worded) if column[-1:].isdigit() and _family(column) in families}
+    return [column for column in free if column in kept]
+
+
+def _positions(columns: list[CodeColumn]) -> dict[str, int]:
+    """In a wide file a diagnosis column's number is its position, unless another column is the principal one."""
+    words = {column.name: phrase(column.name) for column in columns if column.kind == DIAGNOSIS}
+    words = {name: text for name, text in words.items() if re.search(r"\b(diagnosis|icd|ecode|cause)\b", text)}
+    principal = [name for name, text in words.items() if "principal" in text]
+    numbers = {name: int(n[1]) for name, text in words.items() if (n := re.search(r"(?<!^icd) (\d{1,3})$", text))}
+    if not principal and len(numbers) < 2 and 1 not in numbers.values():
+        return {}
+    places = {name: numbers.get(name, 1) + (0 in numbers.values()) for name in words}
+    is_lesser = {
+        name: bool(principal or re.search(r"\b(secondary|e|ecode|cause|line)\b", words[name])) for name in words
+    }
+    return {name: 1 if name in principal else max(place, 1 + is_lesser[name]) for name, place in places.items()}
+
+
+def _version_column(table: Table, column: str) -> str | None:
+    """Such as ICD_DGNS_VRSN_CD1 for ICD_DGNS_CD1, or dx1_version for dx1."""
+    name = simplified(column)
+    twins = [re.sub(r"cd(\d*)$", r"vrsncd\1", name), f"{name}version"]
+    return next((found for twin in twins if twin != name and (found := table.column(twin))), None)
+
+
+def code_columns(table: Table, sample: Sample, taken: Collection[str], patterns: Sequence[str]) -> list[CodeColumn]:
+    free = [column for column in table.header if column not in taken]
+    names = asked_for(free, patterns) or _suggested(table, sample, free)
+    versions = {name: _version_column(table, name) for name in names}
+    columns = [
+        _described(name)._replace(version_column=versions[name]) for name in names if name not in versions.values()
+    ]
+    for column in columns:
+        table.column(column.name)  # refuses a name that two columns share
+    if re.search(r"(^|[\\/])procedures_icd[^\\/]*$", table.name.lower()):
+        columns = [column._replace(kind=PROCEDURE) for column in columns]
+    positions = _positions(columns)
+    return [column._replace(position=positions.get(column.name)) for column in columns]
+
+
+def with_system_column(columns: list[CodeColumn], system: str | None) -> list[CodeColumn]:
+    """One version column speaks for the diagnoses where a file has procedures beside them."""
+    diagnoses = [column for column in columns if column.kind == DIAGNOSIS and column.system != "DRG"]
+    return [
+        column._replace(version_column=column.version_column or system) if column in (diagnoses or columns) else column
+        for column in columns
+    ]

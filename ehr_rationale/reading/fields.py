@@ -1,0 +1,134 @@
+"""The columns of a table that have a role, parsed once.
+
+Text is interpreted once for each distinct value and looked up, so the work on every row is a hash join.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import polars as pl
+
+from ehr_rationale.reading import measurements, values
+from ehr_rationale.reading.columns import ROW_ROLES, Columns
+from ehr_rationale.reading.dates import DateReader
+from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.settings.reading import Reading
+
+PERSON_DATES = ("index_date", "birth", "death", "start", "end")
+_ROW_DATES = ("date", "fallback_date", "start_date")
+
+
+class Fields:
+    def __init__(self, table: Table, columns: Columns, reading: Reading, scratch: Scratch) -> None:
+        self.name, self.columns, self.reading = table.name, columns, reading
+        self._table, self._scratch = table, scratch
+        self._distinct: dict[str, pl.DataFrame] = {}
+
+    def where(self, role: str) -> str:
+        return f"Column '{self.columns.roles[role]}' of {self.name}"
+
+    def column(self, role: str) -> pl.Expr:
+        return pl.col(self.columns.roles[role])
+
+    def kind(self, role: str) -> pl.DataType:
+        return self.schema[self.columns.roles[role]]
+
+    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        with naming(self.name):
+            return query.collect(engine="streaming")
+
+    @cached_property
+    def frame(self) -> pl.LazyFrame:
+        used = pl.selectors.by_name(ROW, *self.columns.used())
+        if self._table.is_parsed:
+            return self._table.frame.select(used)
+        # Polars checks a row's field count only when every column is read.
+        complete = self._table.frame.select(used, __filled=pl.any_horizontal(pl.exclude(ROW).is_not_null()))
+        with naming(self.name):
+            return self._scratch.hold(complete, self._table.is_large)
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        return self.frame.collect_schema()
+
+    @cached_property
+    def statements(self) -> pl.DataFrame:
+        """Each distinct thing said about a patient, as it is spelled, with the `rows` that say it."""
+        roles = [role for role in self.columns.roles if role not in ROW_ROLES]
+        raw = self.collect(self.frame.group_by(self.column(role).alias(role) for role in roles).agg(rows=pl.len()))
+        ids = values.patient_ids(raw["patient_id"], self.where("patient_id"))
+        # A header comes again where files were joined end to end.
+        is_header = ids.eq_missing(self.columns.roles["patient_id"].strip())
+        return raw.with_columns(spelled_id="patient_id", patient_id=ids, is_header=is_header)
+
+    @cached_property
+    def named_statements(self) -> pl.DataFrame:
+        return self.statements.filter(~pl.col("is_header"), pl.col("patient_id").is_not_null()).drop("is_header")
+
+    def distinct(self, role: str) -> pl.DataFrame:
+        """Each `spelled` value of a column, with its `rows`."""
+        if role not in self._distinct:
+            found = self.collect(self.frame.group_by(spelled=self.column(role)).agg(rows=pl.len())).drop_nulls()
+            is_header = values.tidy(found["spelled"], self.where(role)).eq_missing(self.columns.roles[role].strip())
+            self._distinct[role] = found.filter(~is_header)
+        return self._distinct[role]
+
+    def _looked_up(self, role: str, spelled: pl.Series, meanings: pl.Series) -> pl.Expr:
+        if spelled.is_empty():
+            return pl.lit(None, meanings.dtype)
+        return self.column(role).replace_strict(spelled, meanings, default=None, return_dtype=meanings.dtype)
+
+    def _cleaned(self, role: str, clean: Callable[[pl.Series, str], pl.Series]) -> pl.Expr:
+        spelled = self.distinct(role)["spelled"]
+        return self._looked_up(role, spelled, clean(spelled, self.where(role)))
+
+    @cached_property
+    def dates(self) -> DateReader:
+        has = self.columns.has
+        columns = [self.named_statements[role] for role in PERSON_DATES if has(role)]
+        columns += [
+            self.distinct(role)["spelled"] for role in _ROW_DATES if has(role) and not self.kind(role).is_temporal()
+        ]
+        return DateReader(columns, self.name, self.reading.date_format, self._table.date_format)
+
+    def day(self, role: str) -> pl.Expr:
+        if not self.columns.has(role):
+            return pl.lit(None, pl.Date)
+        if self.kind(role).is_temporal():
+            return DateReader.within_range(self.column(role).dt.date())
+        spelled = self.distinct(role)["spelled"] if role in _ROW_DATES else self.statements[role].unique().drop_nulls()
+        return self._looked_up(role, spelled, self.dates(spelled))
+
+    def number(self, role: str) -> pl.Expr:
+        if self.kind(role).is_numeric() or self.kind(role) == pl.Boolean:
+            number = self.column(role).cast(pl.Float64)
+            return pl.when(number.is_finite()).then(number)
+        spelled, rows = self.distinct(role)
+        return self._looked_up(
+            role, spelled, measurements.quantities(spelled, rows, self.where(role), self.reading.decimal_mark)
+        )
+
+    def _time(self) -> pl.Expr:
+        role = "time" if self.columns.has("time") else "date"
+        if not self.columns.has(role) or self.kind(role) == pl.Date:
+            return pl.lit(None, pl.Time)
+        if self.kind(role) in (pl.Time, pl.Datetime):
+            return self.column(role).dt.time()
+        return self._cleaned(role, lambda spelled, _: measurements.times_of_day(spelled))
+
+    @cached_property
+    def details(self) -> dict[str, pl.Expr]:
+        """What a row says besides its patient, day and codes."""
+        has, details = self.columns.has, {}
+        if has("value"):
+            details["value"] = self.number("value")
+            details["time"] = pl.when(details["value"].is_not_null()).then(self._time())
+        if has("setting"):
+            details["setting"] = self._cleaned("setting", values.settings)
+        if has("position"):
+            details["position"] = self._cleaned("position", values.positions)
+        if has("start_date"):
+            details["start_date"] = self.day("start_date")
+        return details

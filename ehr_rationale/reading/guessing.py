@@ -1,0 +1,138 @@
+"""The use and the roles of a table of no known layout. A name suggests a role, and the values may contradict it."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from ehr_rationale.reading.choices import chosen_roles
+from ehr_rationale.reading.code_columns import asked_for, code_columns, is_named_for_codes, with_system_column
+from ehr_rationale.reading.columns import ENROLMENT_ROLES, GROUP, PERSON_ROLES, ROW_ROLES, Columns
+from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.names import is_first_day, is_header, simplified
+from ehr_rationale.reading.sample import Sample
+from ehr_rationale.reading.stated import Stated, Use
+from ehr_rationale.reading.tables import Table
+from ehr_rationale.settings.reading import Reading
+from ehr_rationale.vocab.systems import is_known_system
+
+USUAL_GROUPS = ("race", "ethnicity", "region", "site")
+MAX_GROUP_VALUES, MAX_GROUP_LENGTH = 20, 100
+_ONLY_WHEN_ASKED = ("site", "status", "fallback_date", "claim_id", "cost")
+# A role that means nothing without another.
+_NEEDS = {
+    "unit": "value", "time": "value", "start_date": "date", "event": "followup_days", "prediction_time": "index_date",
+    "year": "months",
+}  # fmt: skip
+_FACTS = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death", "followup_days")
+
+
+class _Guess:
+    def __init__(self, table: Table, sample: Sample, chosen: Mapping[str, str | None], reserved: Iterable[str]) -> None:
+        self.table, self.sample, self.chosen = table, sample, chosen
+        self.roles = {role: column for role, column in chosen.items() if column is not None}
+        self._reserved = set(reserved)
+
+    def candidates(self, role: str) -> list[str]:
+        # A user's own column, such as a covariate, can have a role as well.
+        taken = self._reserved | {column for name, column in self.roles.items() if ":" not in name}
+        found = self.table.names.candidates(role)
+        return [column for column in found if column not in taken and self.sample.allows(role, column)]
+
+    def offer(self, role: str, columns: list[str]) -> None:
+        if columns and role not in self.chosen and role not in self.roles:
+            self.roles[role] = columns[0]
+
+    def assign(self, roles: Iterable[str]) -> None:
+        for role in sorted(roles, key=_NEEDS.__contains__):
+            if role not in _ONLY_WHEN_ASKED and (role not in _NEEDS or _NEEDS[role] in self.roles):
+                self.offer(role, self.candidates(role))
+
+    def as_claims(self, with_cost: bool) -> None:
+        dates = sorted(self.candidates("date"), key=lambda name: (is_first_day(name), self.sample.is_empty(name)))
+        self.offer("date", dates)
+        # Only stays have a discharge date. The claims beside them have another.
+        if "date" not in self.chosen and re.search("disch|dschrg", self.roles.get("date", "").lower()):
+            self.offer("fallback_date", [name for name in dates[1:] if not is_first_day(name)])
+        self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
+        self.offer("system", [name for name in self.table.header if self._names_systems(name)])
+        self.offer("cost", self.candidates("cost") if with_cost else [])
+
+    def _names_systems(self, column: str) -> bool:
+        found = [] if column in self.roles.values() else self.sample.distinct(column)
+        is_version = simplified(column).startswith("icd") and set(found) <= {"9", "09", "10", "0"} and found != ["0"]
+        # Some vendors write ICD-10 as I10, which is also hypertension.
+        are_names = all(len(text) > 2 and is_known_system(text) for text in found) and not self.sample.holds_codes(
+            column
+        )
+        return bool(found) and (is_version or are_names)
+
+    def as_people(self, is_enrolment: bool) -> None:
+        self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
+        if is_enrolment:
+            for role in ("start", "end"):
+                worded = self.table.names.matching(rf"(.* )?{role}( .*)?")
+                self.offer(role, [column for column in worded if self.sample.holds_dates(column)] or worded)
+        span = [self.roles[role] for role in ("start", "end") if role in self.roles]
+        is_guessed = not is_enrolment and "start" not in self.chosen and "end" not in self.chosen
+        if is_guessed and (len(span) < 2 or self.sample.holds_stays(*span)):
+            self.roles = {role: column for role, column in self.roles.items() if role not in ("start", "end")}
+
+    def add_groups(self, names: Iterable[str]) -> None:
+        for name in names:
+            column = self.table.column(name)
+            if column is not None and column not in self.roles.values() and name not in self.roles:
+                self.roles[GROUP + name] = column
+
+
+def _spare_groups(table: Table, sample: Sample, used: Iterable[str]) -> list[str]:
+    """A patients file's other columns that have few values, which makes them groups to report by."""
+    unwanted = {*used, "code", "code_system", "date"}
+    spare = [name for name in table.header if name not in unwanted and simplified(name) and "_duplicated_" not in name]
+    if len(spare) > MAX_GROUP_VALUES:
+        return []
+    schema = table.frame.collect_schema()
+    spare = [name for name in spare if not schema[name].is_nested() and schema[name] not in (pl.Binary, pl.Object)]
+    spare = [name for name in spare if len(sample.distinct(name)) <= MAX_GROUP_VALUES and not sample.holds_dates(name)]
+    if not spare:
+        return []
+    columns = pl.selectors.by_name(spare)
+    is_few = columns.n_unique().is_between(2, MAX_GROUP_VALUES)
+    is_short = columns.cast(pl.String).str.len_chars().max() <= MAX_GROUP_LENGTH
+    with naming(table.name):
+        verdicts = table.frame.select(is_few & is_short).collect().row(0, named=True)
+    return [name for name, is_group in verdicts.items() if is_group]
+
+
+def _claims_columns(table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None]) -> Columns:
+    named_codes = [column for name in reading.code_columns if "*" not in name and (column := table.column(name))]
+    found = _Guess(table, sample, chosen, named_codes)
+    found.as_claims(reading.utilisation)
+    codes = code_columns(table, sample, set(found.roles.values()), reading.code_columns)
+    if len(codes) > 1 and "description" not in chosen:
+        found.roles.pop("description", None)
+    found.add_groups(USUAL_GROUPS)
+    return Columns(found.roles, with_system_column(codes, found.roles.get("system")), reading.drop_status)
+
+
+def has_header(table: Table, reading: Reading) -> bool:
+    """Whether the first row names a patient id or a code column."""
+    names_codes = any(map(is_named_for_codes, table.header)) or asked_for(table.header, reading.code_columns)
+    return bool(names_codes) or is_header(table.header, reading.id_column)
+
+
+def guess(table: Table, reading: Reading, use: Use | None = None, sample: Sample | None = None) -> Stated:
+    """`use` is known where the user gave the table as --patients or --enrolment."""
+    sample, chosen = sample or Sample(table), chosen_roles(table, reading)
+    if use in (None, Use.CLAIMS):
+        columns = _claims_columns(table, sample, reading, chosen)
+        if use or columns.codes:
+            return Stated(table, Use.CLAIMS, columns)
+    found = _Guess(table, sample, {role: name for role, name in chosen.items() if role not in ROW_ROLES}, ())
+    found.as_people(is_enrolment=use == Use.ENROLMENT)
+    found.add_groups(_spare_groups(table, sample, found.roles.values()) if use == Use.PATIENTS else USUAL_GROUPS)
+    columns = Columns(found.roles)
+    says_something = columns.is_enrolment or any(
+        role in _FACTS or role in chosen for role in {*found.roles} - {"patient_id"}
+    )
+    return Stated(table, use or (Use.REGISTER if columns.has("patient_id") and says_something else Use.SKIP), columns)

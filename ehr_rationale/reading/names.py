@@ -1,0 +1,136 @@
+"""What a column's name suggests. Case and punctuation are ignored, and abbreviations are spelled out."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from ehr_rationale.errors import InputError
+
+# The usual names of each role, the likeliest first. A claim is dated by its last day, when its diagnoses are known.
+_USUAL = {
+    "patient_id": "patient_id desynpuf_id bene_id person_id subject_id member_id patid pat_id enrolid patient mrn",
+    "date": "date clm_thru_dt dischtime discharge_date thru_date service_end_date condition_start_date procedure_date "
+    "drug_exposure_start_date srvc_dt service_date date_of_service svcdate claim_date event_date diagnosis_date "
+    "visit_date fill_date chartdate",
+    "start_date": "start_date admittime",
+    "index_date": "index_date cohort_start_date",
+    "label": "label boolean_value",
+    "age": "age age_at_index",
+    "sex": "sex gender bene_sex_ident_cd sex_ident_cd gender_concept_id",
+    "birth": "birth_date date_of_birth dob",
+    "birth_year": "birth_year year_of_birth",
+    "death": "death_date date_of_death dod",
+    "system": "code_system icd_version code_type dx_version dxver vocabulary_id",
+    "value": "value numeric_value value_as_number valuenum",
+    "unit": "unit units valueuom unit_source_value",
+    "position": "position seq_num",
+    "start": "enrolment_start observation_period_start_date",
+    "end": "enrolment_end observation_period_end_date",
+    "months": "bene_hi_cvrage_tot_mons a_mo_cnt",
+    "year": "rfrnc_yr bene_enrollmt_ref_yr",
+}
+_SPELLED_OUT = {
+    "date": "dt dte datetime dttm timestamp",
+    "code": "cd cde codes",
+    "id": "no nbr num number key identifier",
+    "patient": "pat pt member mbr person subject bene beneficiary enrollee participant",
+    "service": "svc srvc serv",
+    "claim": "clm",
+    "start": "from begin beg eff effective",
+    "end": "thru through to stop term termination",
+    "admission": "adm admit admsn admitting admtg admtng",
+    "discharge": "disch dschrg",
+    "diagnosis": "dx diag dgns diagnoses",
+    "procedure": "px proc prcdr procedures",
+    "principal": "prncpal princ prin prim primary pri main",
+    "secondary": "sec other oth additional",
+    "enrolment": "enrollment enrol enroll elig eligibility coverage cov membership",
+    "index": "idx",
+    "death": "deceased died",
+    "description": "desc descr display title",
+    "system": "version ver vrsn vocabulary codesystem",
+    "amount": "amt",
+    "unit": "units uom",
+}
+_WORDS = {short: word for word, spellings in _SPELLED_OUT.items() for short in spellings.split()}
+_EVENT = "(claim|service|encounter|visit)"
+_ADMISSION = "(claim )?admission (date|time)|admittime|date of admission"
+_FIRST_DAY = f"{_ADMISSION}|{_EVENT} start date"
+# Phrases that name a role however they are abbreviated, tried in order after the usual names.
+_PHRASES = {
+    "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
+    "date": [
+        f"{_EVENT} end date|end date of service|discharge (date|time)|date of discharge",
+        f"({_EVENT}|event|diagnosis|procedure|fill|result|lab|observation) (date|time)",
+        _FIRST_DAY,
+        "time",
+    ],
+    "start_date": [_ADMISSION],
+    "index_date": ["index (date|time)|date of index"],
+    "birth": ["(patient )?(birth date|date of birth|date birth|dob)"],
+    "death": ["(patient )?(death date|date of death|date death|dod)"],
+    "sex": ["patient (sex|gender)|(patient )?(sex|gender) code"],
+    "system": ["(code |icd |diagnosis |diagnosis code |coding )?(system|type)( code| ind| indicator)?|icd ?v"],
+    "value": ["((lab|test|result|observation|measurement|numeric) )?(value|result)( numeric| id)?"],
+    "unit": ["((lab|test|result|value) )?unit( of measure)?"],
+    "time": ["(result |event |lab )?time( of day)?"],
+    "setting": ["(care )?setting|(encounter|patient|visit) (class|type)"],
+    "position": ["(diagnosis|code) (position|rank|priority|seq|sequence|type)"],
+    "description": ["(code |diagnosis |long )?description"],
+    "cost": ["cost|paid amount|amount paid"],
+    "start": ["enrolment start( date)?|start( date)?"],
+    "end": ["enrolment end( date)?|end( date)?"],
+}
+
+
+def simplified(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def phrase(name: str) -> str:
+    """`PRNCPAL_DGNS_CD2` is `principal diagnosis code 2`."""
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return " ".join(_WORDS.get(word, word) for word in words)
+
+
+def is_first_day(name: str) -> bool:
+    return bool(re.fullmatch(f"{_FIRST_DAY}|start date", phrase(name)))
+
+
+class Header:
+    def __init__(self, columns: Sequence[str], file: str) -> None:
+        self.columns, self._file = columns, file
+        self._by_name: dict[str, list[str]] = {}
+        for column in columns:
+            self._by_name.setdefault(simplified(re.sub(r"_duplicated_\d+$", "", column)), []).append(column)
+
+    @cached_property
+    def phrases(self) -> dict[str, str]:
+        return {column: phrase(column) for column in self.columns}
+
+    def find(self, name: str) -> str | None:
+        found = self._by_name.get(simplified(name), [])
+        if len(found) > 1:
+            raise InputError(f"{self._file} has {len(found)} columns named '{name}'. Keep one, or rename the others.")
+        return found[0] if found else None
+
+    def matching(self, pattern: str) -> list[str]:
+        compiled = re.compile(pattern)
+        return [column for column, words in self.phrases.items() if compiled.fullmatch(words)]
+
+    def candidates(self, role: str) -> list[str]:
+        """The columns whose names suggest a role, the likeliest first."""
+        usual = [found for name in _USUAL.get(role, role).split() if (found := self.find(name))]
+        spelled = [column for pattern in _PHRASES.get(role, []) for column in self.matching(pattern)]
+        if role == "date":
+            spelled += [found for found in [self.find("from_date")] if found]
+        return list(dict.fromkeys([*usual, *spelled]))
+
+
+def is_header(fields: Sequence[str], id_column: str | None) -> bool:
+    """Whether a line names a patient id."""
+    usual = {simplified(name) for name in (*_USUAL["patient_id"].split(), id_column or "id")}
+    return any(
+        simplified(field) in usual or (len(field) < 30 and re.fullmatch(_PHRASES["patient_id"][0], phrase(field)))
+        for field in fields
+    )

@@ -1,0 +1,72 @@
+"""What a table says about people, under the roles' names."""
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.reading import measurements, values
+from ehr_rationale.reading.columns import COVARIATE
+from ehr_rationale.reading.fields import PERSON_DATES, Fields
+from ehr_rationale.reading.names import simplified
+
+_NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent")
+_PARSERS = {
+    "split": values.splits, "age": values.ages, "followup_days": values.followup_days, "event": values.events,
+    **dict.fromkeys(_NUMBERS, values.numbers),
+}  # fmt: skip
+_STILL_OPEN = ["current", "present", "open", "ongoing", "active", "infinity"]
+_WITHOUT_A_DATE = {
+    "index_date": "They count as no index date.",
+    "birth": "They count as unknown.",
+    "start": "Those spans count as no enrolment.",
+    "end": "Those spans count as no enrolment, since they may have ended on any day.",
+}
+
+
+def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
+    where, reading = fields.where(role), fields.reading
+    if role in PERSON_DATES:
+        return fields.dates(column)
+    if role in _PARSERS:
+        return _PARSERS[role](column, where)
+    if role.startswith(COVARIATE):
+        return measurements.covariate(column, where, reading.decimal_mark)
+    if role == "label":
+        return values.labels(column, where, reading.case_label)
+    if role == "sex":
+        return values.sexes(column, where, medicare="identcd" in simplified(fields.columns.roles[role]))
+    return column if role == "prediction_time" else values.whole(column, where)
+
+
+def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
+    """Reports the dates that are filled in but are no day, and says which they are."""
+    is_unreadable = fields.dates.is_unreadable(spelled)
+    if role == "end":
+        is_unreadable &= ~spelled.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_STILL_OPEN).fill_null(
+            False
+        )
+    if not is_unreadable.any():
+        return is_unreadable
+    example = spelled.filter(is_unreadable).cast(pl.String).sort()[0]
+    found = f"{fields.where(role)} has {is_unreadable.sum():,} unreadable or impossible dates, such as '{example}'."
+    if role == "death":
+        raise InputError(
+            f"{found} Such a person is neither known to be alive nor dead on a known day. "
+            "Correct them, or give --date-format."
+        )
+    if role == "index_date" and fields.dates(spelled).is_null().all():
+        raise InputError(f"{found} Without them later codes would enter the history. Give their --date-format.")
+    log.warning("%s %s", found, _WITHOUT_A_DATE[role])
+    return is_unreadable
+
+
+def people_of(fields: Fields) -> pl.DataFrame:
+    """Each distinct statement about a patient, with the `rows` that make it."""
+    raw = fields.named_statements
+    roles = [role for role in raw.columns if role not in ("patient_id", "spelled_id", "rows")]
+    people = raw.with_columns(_cleaned(fields, role, raw[role]).alias(role) for role in roles)
+    unreadable = {role: _unreadable(fields, role, raw[role]) for role in roles if role in PERSON_DATES}
+    if "start" in unreadable and "end" in unreadable:
+        # A missing end means "still enrolled", which an unreadable one must not become.
+        people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
+    return people

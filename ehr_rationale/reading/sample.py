@@ -1,0 +1,117 @@
+"""What the first rows of a table show about each column."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from ehr_rationale.reading import values
+from ehr_rationale.reading.codes import looks_like_code
+from ehr_rationale.reading.dates import any_day
+from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.names import phrase
+from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.vocab.systems import is_known_system
+
+MAX_ROWS, MIN_ROWS, MAX_CELLS = 2_000, 20, 100_000
+MAX_DISTINCT = 40
+MOST = 0.5
+SHORTEST_ENROLMENT_DAYS = 20
+_FLAGS = {"0", "1", "y", "n", "yes", "no", "t", "f", "true", "false"}
+_NUMBER = r"[<>≤≥=\s$€£]*[+-]?[\d.,' ]*\d[\d.,]*([eE][+-]?\d+)?\+?"
+_CLOCK = r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?"
+
+
+class Sample:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._distinct: dict[str, list[str]] = {}
+
+    @cached_property
+    def _cells(self) -> dict[str, list[str | None]]:
+        """As text, with None for what is missing. Lists and bytes show nothing."""
+        count = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // max(1, len(self._table.header))))
+        with naming(self._table.name):
+            top = self._table.frame.head(count).collect().drop(ROW)
+        return {column.name: [values.glimpsed(cell) for cell in column] for column in top}
+
+    def distinct(self, column: str) -> list[str]:
+        if column not in self._distinct:
+            filled = dict.fromkeys(cell for cell in self._cells[column] if cell is not None and cell != column)
+            self._distinct[column] = list(filled)[:MAX_DISTINCT]
+        return self._distinct[column]
+
+    def _mostly(self, column: str, test: Callable[[str], object]) -> bool:
+        found = self.distinct(column)
+        return sum(bool(test(text)) for text in found) > MOST * len(found)
+
+    def mostly(self, column: str, pattern: str) -> bool:
+        return self._mostly(column, re.compile(pattern).fullmatch)
+
+    def is_empty(self, column: str) -> bool:
+        return not self.distinct(column)
+
+    def is_flag(self, column: str) -> bool:
+        return not self.is_empty(column) and {text.lower() for text in self.distinct(column)} <= _FLAGS
+
+    def is_prose(self, column: str) -> bool:
+        return self.mostly(column, r"[^\W\d]{3}\D*")
+
+    def holds_dates(self, column: str) -> bool:
+        return self._mostly(column, any_day)
+
+    def holds_codes(self, column: str) -> bool:
+        """Any number is near some ICD-9 code, so numbers count only under a name that speaks of diagnoses."""
+        is_named_so = re.search(r"\b(diagnosis|icd|condition|cause|ecode)\b", phrase(column))
+        if not is_named_so and not self.mostly(column, r"[A-Za-z]\d\d.*|\d+-.*"):
+            return False
+        return self._mostly(column, lambda cell: looks_like_code(re.split(r"[\s;,|]+", cell.strip(" |;,[]"))[0]))
+
+    def holds_systems(self, column: str) -> bool:
+        return any(map(is_known_system, self.distinct(column)))
+
+    def repeats(self, column: str) -> bool:
+        filled = [cell for cell in self._cells[column] if cell is not None]
+        return len(set(filled)) < len(filled)
+
+    def counts_rows(self, column: str) -> bool:
+        cells = self._cells[column]
+        return len(cells) > 1 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+
+    def holds_ids(self, column: str) -> bool:
+        is_token = self.mostly(column, r"\d{5,}|(?=.*\d)(?=.*[A-Za-z])[\w-]+")
+        return is_token and not self.holds_dates(column) and not self.holds_codes(column)
+
+    def holds_stays(self, start: str, end: str) -> bool:
+        """Whether the spans between two columns are too short to be enrolment."""
+        pairs = list(zip(self._cells[start], self._cells[end], strict=True))[:MAX_DISTINCT]
+        spans = [(any_day(first), any_day(last)) for first, last in pairs if first and last]
+        short = [(last - first).days < SHORTEST_ENROLMENT_DAYS for first, last in spans if first and last]
+        return sum(short) > MOST * len(pairs)
+
+    def allows(self, role: str, column: str) -> bool:
+        """False where the values contradict what the column's name suggests."""
+        if self.is_empty(column):
+            return True
+        found = [text.lower() for text in self.distinct(column)]
+        match role:
+            case "date" | "start_date" | "start" | "end" if not re.search("date|dt", column.lower()):
+                return self.holds_dates(column) or self.mostly(column, r"\d{5,}(\.\d+)?")
+            case "death":
+                return not self.is_flag(column)
+            case "time":
+                return self.mostly(column, _CLOCK) or self.holds_dates(column)
+            case "system":
+                return phrase(column) in ("code system", "system id") or self.holds_systems(column)
+            case "value" | "cost":
+                return phrase(column) == role or any(re.fullmatch(_NUMBER, text) for text in found)
+            case "age":
+                return self.mostly(column, _NUMBER)
+            case "event":
+                return all(text in values.EVENTS for text in found)
+            case "setting":
+                return any(map(values.setting_of, found))
+            case "position":
+                return any(text in values.POSITIONS for text in found) or self.mostly(column, r"\d{1,3}")
+            case "description":
+                return not self.mostly(column, _NUMBER)
+        return True
