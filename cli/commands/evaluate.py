@@ -7,7 +7,7 @@ import click
 
 import ehr_rationale
 from ehr_rationale.cli import options
-from ehr_rationale.cli.options import reading, study
+from ehr_rationale.cli.options import reading, scoring, study
 
 
 def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
@@ -16,7 +16,7 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
     from ehr_rationale.reports import evaluation_tables as tables
 
     if not figures["examples"]:
-        notice("There is no test split, so there are no test figures.")
+        notice(f"There is no {figures.get('split', 'test')} split, so there are no figures for it.")
     elif "macro_f1" in figures:
         show_table(tables.text_evaluation(figures))
     else:
@@ -29,11 +29,13 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
 @click.command()
 @options.run
 @options.thresholds
+@options.min_count
 @options.as_json
 @reading.claims
 @study.enrolment
 @study.index_date
 @study.data_end
+@scoring.unfamiliar
 @options.text
 @options.split
 def evaluate(cohort: tuple[Path], as_json: bool, **arguments: Any) -> None:

@@ -1,35 +1,41 @@
 """The last step of training on claims: the rivals, and the audit of the rationales."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ehr_rationale.evaluation.contest import Contest, Standings
 from ehr_rationale.evaluation.faithfulness import faithfulness
-from ehr_rationale.evaluation.regression import Regression, baseline_scores
-from ehr_rationale.exports import write_frames
-from ehr_rationale.model.fitted import Model
+from ehr_rationale.evaluation.results import public
+from ehr_rationale.model.fitted import Model, threads_for
 from ehr_rationale.observer import Observer
-from ehr_rationale.runs.run import BASELINES, REGRESSION
+from ehr_rationale.runs.rivals import save_baselines, save_regression_table, save_rivals
+from ehr_rationale.runs.run import MODEL
 from ehr_rationale.schema import TEST
 from ehr_rationale.training.facts import FactFit
 
 AUDIT_EXAMPLES = 10_000
 
 
-class Assessment:
-    """Made before the networks are trained, and finished after."""
+def assess(fit: FactFit, model: Model, contest: Contest, run: Path, observer: Observer) -> dict[str, Any]:
+    """Writes into the run, whose predictions are there already. Returns what to add to its summary."""
+    observer.begin("Fitting the rivals")
+    standings = contest.standings(model.screen)
+    save_rivals(standings.rivals, standings.validation_aucs, run / MODEL)
+    save_regression_table(standings.rivals, fit.tokenizer.vocabulary, run)
+    save_baselines(standings.baselines, run)
+    if standings.baselines.is_empty() or fit.settings.training.method == "full":
+        return {}
+    observer.begin("Auditing the rationales")
+    return {"faithfulness": _audit(fit, model, standings)}
 
-    def __init__(self, fit: FactFit) -> None:
-        self._fit = fit
 
-    def finish(self, model: Model, run: Path, observer: Observer) -> dict[str, Any]:
-        """Writes into the run, whose predictions are there already. Returns what to add to its summary."""
-        fit, cohort = self._fit, self._fit.cohort
-        observer.begin("Fitting the regression")
-        regression, test = Regression.fit(cohort, fit.tokenizer), cohort.where(split=TEST)
-        write_frames([regression.weights], run / REGRESSION)
-        write_frames([baseline_scores(test, regression, fit.tokenizer)], run / BASELINES)
-        if test.examples.is_empty() or fit.settings.training.method == "full":
-            return {}
-        observer.begin("Auditing the rationales")
-        examples = fit.examples.take(fit.rows(TEST)).sample(AUDIT_EXAMPLES)
-        return {"faithfulness": faithfulness(model.method, examples, model.card.outcome.risk)}
+def _audit(fit: FactFit, model: Model, standings: Standings) -> dict[str, Any]:
+    training = fit.settings.training
+    test = replace(fit.examples.take(fit.rows(TEST)), weights=standings.baselines["weight"].to_numpy())
+    auditor = partial(standings.rivals.read, space=fit.tokenizer.space) if training.audit else None
+    with threads_for(training.network):
+        found = faithfulness(model.method, test.sample(AUDIT_EXAMPLES), model.card.outcome.risk, auditor)
+    # An audit that was not made has no key.
+    return {name: value for name, value in public(found).items() if value is not None or name.endswith("_auc")}

@@ -1,13 +1,15 @@
 """Training on claims: the checks before it, and the run's files after it."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
 import polars as pl
 
-from ehr_rationale.api.assessing import Assessment
+from ehr_rationale.api.assessing import assess
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.errors import InputError, LeakError
+from ehr_rationale.evaluation.contest import Contest
 from ehr_rationale.exports import write_frames
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.base import Method
@@ -67,6 +69,10 @@ class ClaimsTask:
         if settings.training.method == "expred" and rationales is None:
             raise InputError(MISSING_MARKS)
         self._claims, self._rationales, self._settings = claims, rationales, settings
+        self._background = ExitStack()
+
+    def close(self) -> None:
+        self._background.close()
 
     def read(self, space: Workspace, observer: Observer) -> TrainingInput:
         settings, scratch = self._settings, space.scratch()
@@ -79,8 +85,9 @@ class ClaimsTask:
         observer.begin("Looking for leaks")
         self._leaks = check_leaks(cohort, settings.training.allow_leak)
         marks = None if self._rationales is None else read_marks(self._rationales, cohort, settings.reading)
-        self._fit = FactFit.of(cohort, settings, observer, marks, scratch)
-        self._assessment = Assessment(self._fit)
+        encoded = FactFit.encoded(cohort, settings, observer, marks, scratch)
+        self._contest = self._background.enter_context(Contest(encoded))
+        self._fit = encoded.screened(observer)
         return self._fit.training_input()
 
     def identity(self) -> str:
@@ -97,4 +104,4 @@ class ClaimsTask:
         cohort.save(space.path / COHORT)
         self._ledger.write_lost_rows(space.path / LOST_ROWS)
         summary = {"flow": cohort.flow, "leaks": asdict(self._leaks)}
-        return model, summary | self._assessment.finish(model, space.path, observer)
+        return model, summary | assess(self._fit, model, self._contest, space.path, observer)

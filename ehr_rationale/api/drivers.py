@@ -5,7 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.drivers import LEVELS, MIN_COUNT, driver_table
+from ehr_rationale.evaluation.drivers import LEVELS, driver_table
+from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.runs.run import Run
 
 

@@ -1,21 +1,29 @@
-"""`evaluate`: a run's test figures, or an external validation."""
+"""`evaluate`: a run's figures on one of its splits, or an external validation."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
+from ehr_rationale.api.scoring_options import warn_of_unused, warn_without_cohort
 from ehr_rationale.errors import InputError
+from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weights
 from ehr_rationale.evaluation.performance import evaluation
+from ehr_rationale.evaluation.results import Smuggling, public
+from ehr_rationale.evaluation.scored import EXTERNAL, MIN_COUNT, Scored
 from ehr_rationale.observer import log
 from ehr_rationale.reports.shift import shift
-from ehr_rationale.runs.run import BASELINES, REGRESSION, Run
-from ehr_rationale.schema import TEST
+from ehr_rationale.reports.verdicts import rival_verdict
+from ehr_rationale.runs.rivals import format_1_risks, load_rivals, read_baselines, read_validation_aucs
+from ehr_rationale.runs.run import BASELINES, Run
+from ehr_rationale.schema import SPLITS, TEST
 from ehr_rationale.study.cohort import Cohort
 
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
+    from ehr_rationale.model.fitted import Model
     from ehr_rationale.reading.tables import Inputs
 
 
@@ -28,64 +36,129 @@ def evaluate(
     text: Path | str | None = None,
     split: str | None = None,
     thresholds: Sequence[float] = (),
+    min_count: int = MIN_COUNT,
     **options: Any,
 ) -> dict[str, Any]:
-    """The figures that `ehr-rat evaluate --json` prints. docs/reports.md explains each."""
+    """The figures that `ehr-rat evaluate --json` prints. docs/evaluation.md explains each."""
+    if split not in (None, *SPLITS):
+        raise InputError(f"--split is one of {', '.join(SPLITS)}, not '{split}'.")
+    opened = Run.open(run)
+    if text is not None or (cohort is None and opened.card.kind == "text"):
+        given = {"cohort": cohort, "patients": patients, "enrolment": enrolment, "thresholds": thresholds}
+        warn_of_unused(given | {"min_count": min_count != MIN_COUNT}, "it is for claims, not text")
+        return (
+            _saved_text_figures(opened, split, options)
+            if text is None
+            else _on_text(opened, Path(text), split, options)
+        )
+    claims = claims_given(opened, cohort, patients, enrolment, options)
+    return figures_of(opened, scored_patients(opened, claims, split, options), thresholds, min_count)
+
+
+def claims_given(
+    run: Run, cohort: "Inputs | None", patients: "Inputs | None", enrolment: "Inputs | None", options: Mapping[str, Any]
+) -> "Claims | None":
+    """None where the run's own patients are meant."""
+    if cohort is None:
+        warn_without_cohort(run, {"patients": patients, "enrolment": enrolment}, options)
+        return None
+    from ehr_rationale.api.inputs import Claims
+
+    return Claims(cohort, patients, enrolment)
+
+
+def scored_patients(
+    run: Run, claims: "Claims | None" = None, split: str | None = None, options: Mapping[str, Any] | None = None
+) -> Scored:
+    """Labelled patients with the model's scores and its rivals': those of `claims`, or else the run's test split."""
+    if claims is not None:
+        return _external(run, claims, split, options or {})
+    split = split or TEST
+    cohort = run.cohort.where(split=split)
+    predicted = run.predictions().filter(pl.lit(run.cohort.examples["split"] == split)).collect()
+    is_saved = split == TEST and (run.path / BASELINES).exists()
+    baselines = read_baselines(run) if is_saved else baselines_for(run, _model(run), cohort)
+    return Scored.of(cohort, predicted, baselines, run.card, split, read_validation_aucs(run.model_folder))
+
+
+def figures_of(
+    run: Run, scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_COUNT
+) -> dict[str, Any]:
     if not all(0 < threshold < 1 for threshold in thresholds):
         raise InputError("A --threshold is a risk between 0 and 1, such as 0.2.")
-    opened = Run.open(run)
-    if text is not None:
-        return _on_text(opened, Path(text), split, options)
-    if cohort is not None:
-        from ehr_rationale.api.inputs import Claims
-
-        return _external(opened, Claims(cohort, patients, enrolment), split, thresholds, options)
-    if opened.card.kind == "text":
-        return dict(opened.summary["evaluation"])
-    figures = evaluation(test_scores(opened), opened.cohort.groups, opened.card, thresholds)
-    return figures | {name: opened.summary[name] for name in ("faithfulness", "leaks") if name in opened.summary}
+    figures: dict[str, Any] = {"auc": None, "examples": 0, "split": scored.split}
+    if len(scored.scores):
+        found = evaluation(scored, thresholds, min_count)
+        figures = public(found) | {"verdict": rival_verdict(found)}
+    if scored.is_external:
+        return figures | {"shift": shift(run, scored, min_count)}
+    audits = {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}
+    return figures | audits | (_faithfulness(run) if scored.split == TEST else {})
 
 
-def test_scores(run: Run) -> pl.DataFrame:
-    return run.scores().filter(split=TEST).join(run.scan(BASELINES), on="example", maintain_order="left").collect()
+def _faithfulness(run: Run) -> dict[str, Any]:
+    """As found in training. Format 1 kept the audit's figures, and no verdict."""
+    found = dict(run.summary.get("faithfulness", {}))
+    if audit := found.get("smuggling"):
+        found["smuggling"] = public(Smuggling.judged(audit["auditor_auc"], audit["gap"], audit["gap_interval"]))
+    return {"faithfulness": found} if found else {}
+
+
+def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
+    """The saved rivals' scores for a labelled cohort, and its weights for censoring."""
+    if cohort.examples.is_empty():
+        return baseline_scores(cohort, {}, np.zeros(0))
+    examples, space = model.codes.examples(cohort), model.codes.space
+    rivals, weights = (
+        load_rivals(run.model_folder),
+        censoring_weights(cohort, examples, space, run.card.settings.design),
+    )
+    if rivals is None:
+        return baseline_scores(cohort, format_1_risks(run, cohort), weights)
+    return baseline_scores(cohort, rivals.risks(examples, space) | rivals.screen_risks(examples, model.screen), weights)
+
+
+def _model(run: Run) -> "Model":
+    from ehr_rationale.runs.models import load_model
+
+    return load_model(run.model_folder)
+
+
+def _external(run: Run, claims: "Claims", split: str | None, options: Mapping[str, Any]) -> Scored:
+    from ehr_rationale.model.predictions import predictions
+    from ehr_rationale.reading.scratch import Scratch
+
+    model = _model(run)
+    cohort = claims.read_for(
+        run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
+    )
+    if shared := cohort.examples.filter(was_trained_on(run, cohort))["patient_id"].n_unique():
+        log.warning(
+            "%s of these patients were used in training, which flatters the figures. See --split.", f"{shared:,}"
+        )
+    predicted, aucs = pl.concat(predictions(model, cohort)), read_validation_aucs(run.model_folder)
+    return Scored.of(cohort, predicted, baselines_for(run, model, cohort), run.card, EXTERNAL, aucs)
+
+
+def was_trained_on(run: Run, cohort: Cohort) -> pl.Series:
+    """[examples], by id and index date. A model on its own cannot tell."""
+    keys = ["patient_id", "index_date"]
+    seen = run.cohort.where(pl.col("split") != TEST).examples if run.is_whole else cohort.examples.clear()
+    shared = cohort.examples.join(seen, on=keys, how="semi", nulls_equal=True)
+    return cohort.examples["example"].is_in(shared["example"].implode())
+
+
+def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    if split not in (None, TEST):
+        raise InputError(f"A run on text keeps its test figures only. For the {split} split, give --text too.")
+    warn_of_unused(options, "it is for the documents given with --text")
+    return dict(run.summary["evaluation"])
 
 
 def _on_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     from ehr_rationale.api.text_task import documents_for, require_labels, results
-    from ehr_rationale.runs.models import load_model
 
-    model = load_model(run.model_folder)
+    model = _model(run)
     documents = documents_for(model, text, split or (TEST if text.is_dir() else None), options)
     require_labels(documents)
     return results(model, documents).figures(model.words.labels(documents))
-
-
-def _external(
-    run: Run, claims: "Claims", split: str | None, thresholds: Sequence[float], options: Mapping[str, Any]
-) -> dict[str, Any]:
-    from ehr_rationale.evaluation.regression import Regression, baseline_scores
-    from ehr_rationale.model.predictions import predictions
-    from ehr_rationale.reading.scratch import Scratch
-    from ehr_rationale.runs.models import load_model
-
-    model = load_model(run.model_folder)
-    cohort = claims.read_for(
-        run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
-    )
-    regression = Regression(run.scan(REGRESSION).collect()) if run.is_whole else None
-    predicted = pl.concat(predictions(model, cohort)).drop("patient_id", "index_date", "outside_study")
-    scores = cohort.examples.hstack(predicted).hstack(baseline_scores(cohort, regression, model.codes).drop("example"))
-    if run.is_whole:
-        _warn_of_overlap(run.cohort, cohort)
-    # An external cohort is taken as it is: --prevalence describes the training sample, not this one.
-    figures = evaluation(scores, cohort.groups, run.card, thresholds, reweigh=False)
-    return figures | {"shift": shift(run, cohort, scores)}
-
-
-def _warn_of_overlap(own: Cohort, other: Cohort) -> None:
-    seen = own.where(pl.col("split") != TEST).examples
-    shared = other.examples.join(seen, on=["patient_id", "index_date"], how="semi", nulls_equal=True)
-    if len(shared):
-        log.warning(
-            "%s of these patients were used in training, which flatters the figures. See --split.", f"{len(shared):,}"
-        )

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ehr_rationale.api.drivers import drivers
-from ehr_rationale.api.evaluating import evaluate, test_scores
+from ehr_rationale.api.evaluating import figures_of, scored_patients
 from ehr_rationale.api.explaining import explain
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
 from ehr_rationale.reports.characteristics import characteristics
@@ -32,7 +32,8 @@ def report(
         from ehr_rationale.reports.charts import charts
     except ModuleNotFoundError as error:
         raise InputError("The report's charts need the 'report' extra: pip install '.[report]'.") from error
-    cohort, figures = opened.cohort, evaluate(opened.path, thresholds=thresholds)
+    cohort, scored = opened.cohort, scored_patients(opened)
+    figures = figures_of(opened, scored, thresholds, min_count)
     if figures["auc"] is None:
         raise InputError(
             "The run's test split lacks cases or controls, so there is nothing to report. Use more patients."
@@ -43,7 +44,7 @@ def report(
         flow=opened.summary["flow"],
         figures=figures,
         characteristics=characteristics(opened.scores().drop("rationale").collect(), cohort.groups, min_count),
-        charts=charts(test_scores(opened), opened.card),
+        charts=charts(scored.scores, opened.card),
         drivers=drivers(opened.path, min_count=min_count, top=TOP_DRIVERS).to_dicts(),
         pages=[explain(patient, run=opened.path) for patient in include],
         min_count=min_count,

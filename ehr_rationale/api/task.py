@@ -19,3 +19,6 @@ class Task(Protocol):
 
     def evaluate(self, method: Method, space: Workspace, observer: Observer) -> tuple[Model, dict[str, Any]]:
         """Write the run's patient-level files. Returns the model and the run's summary."""
+
+    def close(self) -> None:
+        """End any work in the background, however training ended."""

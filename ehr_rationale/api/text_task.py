@@ -107,6 +107,9 @@ class TextTask:
         self._settings = self._settings.model_copy(update={"training": training})
         return TrainingInput(splits, replace(blueprint, settings=training))
 
+    def close(self) -> None:
+        """Nothing runs in the background."""
+
     def identity(self) -> str:
         return "\n".join(self._tokenizer.classes)
 

@@ -9,7 +9,6 @@ from ehr_rationale.vocab.systems import KEY
 from ehr_rationale.vocab.titles import category, clinical_group, describe
 
 LEVELS = ("code", "category", "ccs")
-MIN_COUNT = 11
 Z = 1.96
 PROXY_CORRELATION, PROXY_SHOWN, PROXIES_NAMED, DRIVERS_WITH_PROXIES = 0.2, 0.2, 3, 200
 _PATIENTS = pl.col("patient_id").n_unique()

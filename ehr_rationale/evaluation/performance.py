@@ -1,103 +1,155 @@
-"""The figures of `evaluate`, from a frame of scored examples."""
+"""The figures of `evaluate`, from scored patients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ehr_rationale.arrays import Array
-from ehr_rationale.metrics.calibration import at_thresholds, calibration, population_weights
-from ehr_rationale.metrics.discrimination import RESAMPLES, Bootstrap
-from ehr_rationale.model.card import Card
-from ehr_rationale.reports.wording import figure
+from ehr_rationale.evaluation.results import Decile, Evaluation, Necessity, Performance, Rationales, Rival, Subgroup
+from ehr_rationale.evaluation.rivals.names import CODE_COUNT
+from ehr_rationale.evaluation.scored import (
+    CASE_PATIENTS,
+    CONTROL_PATIENTS,
+    MIN_COUNT,
+    PATIENTS,
+    SMALLER_CLASS,
+    Scored,
+    bootstrap,
+)
+from ehr_rationale.metrics.calibration import Calibration, Flagging, at_thresholds, calibration, risk_groups
+from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
+from ehr_rationale.metrics.incidence import aalen_johansen
+from ehr_rationale.model.censoring import LEFT, OUTCOME
+from ehr_rationale.study.cohort import GROUP_PREFIX, shown_name
 
 AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")
-MAX_SUBGROUPS, SUBGROUP_RESAMPLES = 20, 200
+MAX_SUBGROUPS, MAX_SITES, SUBGROUP_RESAMPLES = 20, 200, 200
+DECILES, PATIENTS_PER_DECILE = 10, 50
 CPNS_CODES = 25
-_BASELINES = {"regression": "regression", "events": "code_count"}
 
 
 def with_groups(scores: pl.DataFrame, groups: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
-    """Age in bands, and the names of the columns that divide people into a few groups."""
+    """Age in bands, and the names of the columns that divide people into a few groups, or into sites."""
     band = pl.sum_horizontal((pl.col("age") >= age for age in AGE_BREAKS), ignore_nulls=False)
     banded = scores.with_columns(age=band.replace_strict(dict(enumerate(AGE_BANDS)), return_dtype=pl.String))
-    return banded, [
-        name for name in ("age", "sex", *groups) if 1 < banded[name].drop_nulls().n_unique() <= MAX_SUBGROUPS
-    ]
+    names = [name for name in ("age", "sex", *groups) if 1 < banded[name].drop_nulls().n_unique() <= MAX_SUBGROUPS]
+    if "site" not in scores.columns or not 0 < scores["site"].drop_nulls().n_unique() <= MAX_SITES:
+        return banded, names
+    is_repeated = f"{GROUP_PREFIX}site" in names and scores[f"{GROUP_PREFIX}site"].equals(scores["site"])
+    return banded, names if is_repeated else [*names, "site"]
 
 
 def _default_thresholds(base_rate: float) -> list[float]:
     return sorted({float(f"{risk:.2g}") for risk in (base_rate / 2, base_rate, 2 * base_rate, 0.5) if 0 < risk < 0.99})
 
 
-def _performance(scores: pl.DataFrame, thresholds: Sequence[float], resamples: int) -> dict[str, Any]:
+def _performance(scores: pl.DataFrame, rivals: list[str], thresholds: list[float], resamples: int) -> Performance:
     labels, risks, weights = (scores[name].to_numpy() for name in ("label", "risk", "weight"))
-    columns: dict[str, Array] = {
-        name: scores[name].to_numpy() for name in ("risk", *_BASELINES) if name in scores.columns
-    }
-    draws = Bootstrap(labels, columns, scores["patient_id"].rle_id().to_numpy(), weights, resamples)
-    baselines = {
-        shown: draws.figures(name)
-        | dict(zip(("difference", "difference_interval"), draws.difference("risk", name), strict=True))
-        for name, shown in _BASELINES.items()
-        if name in columns
-    }
-    return {
-        "examples": len(scores),
-        "cases": int(labels.sum()),
-        **draws.figures("risk"),
-        "baselines": baselines,
-        "calibration": calibration(labels, risks, weights),
-        "thresholds": at_thresholds(labels, risks, weights, thresholds),
-    }
+    draws = bootstrap(scores, ["risk", *rivals], resamples)
+    return Performance(
+        examples=len(scores),
+        patients=scores["patient_id"].n_unique(),
+        cases=int(labels.sum()),
+        **draws.areas("risk")._asdict(),
+        baselines={name: Rival(*draws.areas(name), *draws.difference("risk", name)) for name in rivals},
+        calibration=calibration(labels, risks, weights),
+        thresholds=at_thresholds(labels, risks, weights, thresholds),
+    )
 
 
-def verdict(regression: dict[str, Any] | None) -> str | None:
-    if not regression or regression["difference"] is None or not regression["difference_interval"]:
-        return None
-    gap, (low, high) = regression["difference"], regression["difference_interval"]
-    amount = f"AUC difference {figure(gap, (low, high), '+.3f')}"
-    if gap < 0:
-        return f"The regression wins{'' if high < 0 else ', though within chance'}: {amount}."
-    return f"The model {'beats' if low > 0 else 'is level with'} the regression: {amount}."
+def _rounded(figures: Any) -> Any:
+    if isinstance(figures, dict):
+        return {name: _rounded(value) for name, value in figures.items()}
+    if isinstance(figures, Rival):
+        return Rival(*map(_rounded, figures))
+    if isinstance(figures, list):
+        return [_rounded(value) for value in figures]
+    return round(figures, 3) if isinstance(figures, float) else figures
 
 
-def _rationales(scores: pl.DataFrame) -> dict[str, Any]:
+def _uncounted(found: Performance) -> dict[str, Any]:
+    """Nothing from which the cases could be counted. An exact AUC is a fraction whose denominator would tell."""
+    areas = {name: getattr(found, name) for name in (*Areas._fields, "baselines")}
+    return dict(_rounded(areas), calibration=Calibration(_rounded(found.calibration.slope)))
+
+
+def _subgroups(
+    scores: pl.DataFrame, column: str, rivals: list[str], thresholds: list[float], min_count: int
+) -> Iterator[Subgroup]:
+    """A group with too few patients is not listed, and one with too few cases or controls gets no figures.
+
+    Its cases could still be had by subtracting the others from the whole. So the next smallest gives up the figures
+    that would count its own, and what is left uncounted is large enough to hide in.
+    """
+    parts = {value: part for (value,), part in scores.drop_nulls(column).partition_by(column, as_dict=True).items()}
+    shown = [value for value, part in parts.items() if part.select(SMALLER_CLASS).item() >= min_count]
+    counted = sorted(shown, key=lambda value: (len(parts[value]), value))
+    rest = scores.filter(~pl.col(column).is_in(counted).fill_null(False))
+    if len(rest) and rest.select(SMALLER_CLASS).item() < min_count:
+        counted = counted[1:]
+    unflagged = [Flagging(threshold) for threshold in thresholds]
+    for value, part in sorted(parts.items()):
+        figures: dict[str, Any] = {"examples": len(part), "patients": part["patient_id"].n_unique()}
+        figures |= {"baselines": {}, "calibration": Calibration(), "thresholds": unflagged}
+        if value in shown:
+            found = _performance(part, rivals, thresholds, SUBGROUP_RESAMPLES)
+            figures |= vars(found) if value in counted else _uncounted(found)
+        if figures["patients"] >= min_count:
+            yield Subgroup(group=shown_name(column), value=value, hidden=value not in shown, **figures)
+
+
+def _deciles(scored: Scored) -> Iterator[Decile]:
+    scores, design = scored.scores, scored.card.settings.design
+    labels, risks, weights = (scores[name].to_numpy() for name in ("label", "risk", "weight"))
+    bins = int(np.clip(scores["patient_id"].n_unique() // PATIENTS_PER_DECILE, 1, DECILES))
+    has_follow_up = design.time_to_event and "followup_days" in scores.columns
+    for rows in risk_groups(risks, weights, bins):
+        incidence = None
+        if has_follow_up:
+            days, events = (scores[name].to_numpy()[rows] for name in ("followup_days", "event"))
+            incidence = aalen_johansen(days, events == OUTCOME, events == LEFT, design.horizon or 0)
+        risk, observed = (float(np.average(values[rows], weights=weights[rows])) for values in (risks, labels))
+        yield Decile(risk, observed, incidence)
+
+
+def _rationales(scores: pl.DataFrame, min_count: int) -> Rationales:
     """CPNS is Theorem 2.1's difference in the true label's probability; OCPNS takes appendix A.4's CPNS + 1."""
-    sizes = scores["rationale"].list.len()
-    reasons = scores.select("example", "label", "rationale").filter(sizes > 0).explode("rationale").unnest("rationale")
+    size, weight = pl.col("rationale").list.len(), pl.col("weight")
+    seen = scores.filter(size > 0, weight > 0).select("example", "patient_id", "label", "weight", "rationale")
+    reasons = seen.explode("rationale").unnest("rationale")
     reasons = reasons.with_columns(cpns=pl.col("effect") * (2 * pl.col("label") - 1))
     logs = reasons.group_by("example", maintain_order=True).agg(pl.col("cpns").log1p().mean())["cpns"].to_numpy()
-    by_code = reasons.group_by("code_system", "code", "description").agg(pl.col("cpns").mean(), patients=pl.len())
-    return {
-        "mean_codes": sizes.mean(),
-        "mean_history_codes": scores["history_codes"].mean(),
-        "empty_share": (sizes == 0).mean(),
-        "log_ocpns": float(logs.sum()),
-        "log_ocpns_per_patient": float(np.mean(logs)) if len(logs) else None,
-        "cpns": by_code.sort("patients", "code", descending=[True, False]).head(CPNS_CODES).to_dicts(),
-    }
+    by_code = reasons.group_by("code_system", "code", "description").agg(
+        cpns=(weight * pl.col("cpns")).sum() / weight.sum(), patients=PATIENTS
+    )
+    # The sign of a rare code's CPNS would tell its few patients' labels.
+    listed = by_code.filter(pl.col("patients") >= min_count).sort("patients", "code", descending=[True, False])
+    return Rationales(
+        *scores.select(mean=size.mean(), history=pl.col("history_codes").mean(), empty=(size == 0).mean()).row(0),
+        log_ocpns=float(logs.sum()),
+        log_ocpns_per_patient=float(np.mean(logs)) if len(logs) else None,
+        cpns=[Necessity(*row) for row in listed.head(CPNS_CODES).rows()],
+    )
 
 
-def evaluation(
-    scores: pl.DataFrame, groups: Sequence[str], card: Card, thresholds: Sequence[float] = (), reweigh: bool = True
-) -> dict[str, Any]:
-    if scores.is_empty():
-        return {"auc": None, "examples": 0}
-    prevalence = card.settings.training.prevalence if reweigh else None
-    scores = scores.with_columns(weight=population_weights(scores["label"].to_numpy(), prevalence))
-    thresholds = sorted(thresholds) or _default_thresholds(card.outcome.base_rate)
-    figures = _performance(scores, thresholds, RESAMPLES)
-    banded, names = with_groups(scores, groups)
-    subgroups = [
-        {"group": name, "value": value, **_performance(members.drop("events"), thresholds, SUBGROUP_RESAMPLES)}
-        for name in names
-        for (value,), members in sorted(banded.drop_nulls(name).partition_by(name, as_dict=True).items())
-    ]
-    return figures | {
-        "verdict": verdict(figures["baselines"].get("regression")),
-        "prevalence": prevalence,
-        "subgroups": subgroups,
-        "rationales": _rationales(scores),
-    }
+def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_COUNT) -> Evaluation:
+    scores, rivals = scored.scores, scored.rivals
+    thresholds = sorted(thresholds) or _default_thresholds(scored.card.outcome.base_rate)
+    banded, columns = with_groups(scores.drop("rationale"), scored.cohort.groups)
+    fitted = [name for name in rivals if name != CODE_COUNT or name == scored.best]
+    subgroups = (one for column in columns for one in _subgroups(banded, column, fitted, thresholds, min_count))
+    return Evaluation(
+        **vars(_performance(scores, rivals, thresholds, RESAMPLES)),
+        split=scored.split,
+        case_patients=scores.select(CASE_PATIENTS).item(),
+        control_patients=scores.select(CONTROL_PATIENTS).item(),
+        censored=int((scores["weight"] == 0).sum()),
+        best_rival=scored.best,
+        validation_aucs=dict(scored.validation_aucs),
+        prevalence=scored.prevalence,
+        min_count=min_count,
+        deciles=list(_deciles(scored)),
+        subgroups=list(subgroups),
+        rationales=_rationales(scores, min_count),
+    )

@@ -1,12 +1,14 @@
 """Turning scores into risks, and checking that the risks are right and useful."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy import sparse
+from scipy.special import logit
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.metrics.logistic import Logistic
 
 MIN_SLOPE = 0.05
 # The pull towards no correction, worth a few examples. It matters only when validation has a handful of cases.
@@ -14,88 +16,113 @@ PRIOR_STRENGTH = 2.0
 _FAINT = 1e-6
 
 
-def _line(
-    log_odds: Array, labels: Array, weights: Array, prior: float, slopes: tuple[float | None, float | None]
-) -> Array:
+class Calibration(NamedTuple):
+    slope: float | None = None  # 1 is perfect
+    intercept: float | None = None  # calibration in the large, with the slope held at 1; 0 is perfect
+    brier: float | None = None
+    mean_risk: float | None = None
+    observed_rate: float | None = None
+
+
+class Flagging(NamedTuple):
+    """What happens if everyone at or above a risk is flagged. Net benefit is Vickers and Elkin's (2006)."""
+
+    threshold: float
+    flagged: float | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    ppv: float | None = None
+    net_benefit: float | None = None
+    net_benefit_all: float | None = None
+
+
+def log_odds_of(risks: Array) -> Array:
+    return np.asarray(logit(np.clip(risks, 1e-9, 1 - 1e-9)))
+
+
+def _correction(columns: Array, log_odds: Array, labels: Array, weights: Array, prior: float) -> Array:
+    """How much of each column should be added to the log odds."""
+    return Logistic(sparse.csr_array(columns), labels, weights, np.full(columns.shape[1], prior), log_odds).fit()
+
+
+def _line(log_odds: Array, labels: Array, weights: Array, prior: float) -> tuple[float, float]:
     """Slope and intercept of a logistic regression of the labels on the log odds."""
     centre = float(np.mean(log_odds))
-    design = np.stack([log_odds - centre, np.ones(len(labels))], axis=1)
-    identity = np.array([1.0, centre])
+    tilt, rise = _correction(np.c_[log_odds - centre, np.ones(len(labels))], log_odds, labels, weights, prior)
+    return float(1 + tilt), float(rise - tilt * centre)
 
-    def loss(line: Array) -> tuple[float, Array]:
-        fitted, moved = design @ line, line - identity
-        value = weights @ (np.logaddexp(0, fitted) - labels * fitted) + prior * moved @ moved / 2
-        return value, design.T @ (weights * (expit(fitted) - labels)) + prior * moved
 
-    slope, level = minimize(loss, identity, jac=True, bounds=[slopes, (None, None)]).x
-    return np.array([slope, level - slope * centre])
+def level_shift(log_odds: Array, labels: Array, weights: Array, prior: float = 0.1) -> float:
+    """What must be added to the log odds for the mean risk to be the observed rate."""
+    return float(_correction(np.ones((len(labels), 1)), log_odds, labels, weights, prior)[0])
 
 
 def platt(log_odds: Array, labels: Array, weights: Array, prevalence: float | None) -> tuple[float, float]:
     """The slope and intercept that calibrate. With `prevalence`, risks are those of the population sampled from."""
-    slope, intercept = _line(log_odds.astype(float), labels, weights, PRIOR_STRENGTH, (MIN_SLOPE, None))
+    log_odds = log_odds.astype(float)
+    slope, intercept = _line(log_odds, labels, weights, PRIOR_STRENGTH)
+    if slope < MIN_SLOPE:
+        slope, level = MIN_SLOPE, (1 - MIN_SLOPE) * float(log_odds.mean())
+        intercept = level + level_shift(slope * log_odds + level, labels, weights, PRIOR_STRENGTH)
     if prevalence is not None:
         intercept += logit(prevalence) - logit((weights @ labels + 0.5) / (weights.sum() + 1))
-    return float(slope), float(intercept)
+    return slope, float(intercept)
 
 
-def level_shift(log_odds: Array, labels: Array, weights: Array) -> float:
-    """What must be added to the log odds for the mean risk to be the observed rate."""
-    return float(_line(log_odds.astype(float), labels, weights, 0.1, (1, 1))[1])
-
-
-def population_weights(labels: Array, prevalence: float | None) -> Array:
+def population_weights(labels: Array, prevalence: float | None, weights: Array | None = None) -> Array:
     """Weights under which a case-control sample stands for its population."""
-    rate = labels.mean()
-    if prevalence is None or rate in (0, 1):
+    if prevalence is None or labels.all() or not labels.any():
         return np.ones(len(labels))
+    rate = np.average(labels, weights=weights)
     return np.asarray(np.where(labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate)))
 
 
-def calibration(labels: Array, risks: Array, weights: Array) -> dict[str, float | None]:
-    """A perfect slope is 1. The intercept is calibration in the large, taken with the slope held at 1; 0 is perfect."""
-    log_odds, varied = logit(np.clip(risks, 1e-9, 1 - 1e-9)), 0 < labels.mean() < 1
-    return {
-        "slope": float(_line(log_odds, labels, weights, _FAINT, (None, None))[0])
-        if varied and np.ptp(risks) > 1e-9
-        else None,
-        "intercept": float(_line(log_odds, labels, weights, _FAINT, (1, 1))[1]) if varied else None,
-        "brier": float(np.average((risks - labels) ** 2, weights=weights)),
-        "mean_risk": float(np.average(risks, weights=weights)),
-        "observed_rate": float(np.average(labels, weights=weights)),
-    }
+def calibration(labels: Array, risks: Array, weights: Array) -> Calibration:
+    if not weights.any():
+        return Calibration()
+    log_odds, rate = log_odds_of(risks), float(np.average(labels, weights=weights))
+    has_both = 0 < rate < 1
+    return Calibration(
+        slope=_line(log_odds, labels, weights, _FAINT)[0] if has_both and np.ptp(risks) > 1e-9 else None,
+        intercept=level_shift(log_odds, labels, weights, _FAINT) if has_both else None,
+        brier=float(np.average((risks - labels) ** 2, weights=weights)),
+        mean_risk=float(np.average(risks, weights=weights)),
+        observed_rate=rate,
+    )
+
+
+def risk_groups(risks: Array, weights: Array, bins: int) -> list[Array]:
+    """The rows of equal groups, from the lowest risks to the highest. One with no outcome seen is left out."""
+    return [rows for rows in np.array_split(np.argsort(risks, kind="stable"), bins) if weights[rows].any()]
 
 
 def calibration_curve(labels: Array, risks: Array, weights: Array, bins: int) -> list[dict[str, float]]:
-    groups = [rows for rows in np.array_split(np.argsort(risks, kind="stable"), bins) if len(rows)]
     return [
         {
-            name: float(np.average(values[rows], weights=weights[rows]))
-            for name, values in (("risk", risks), ("observed", labels))
+            "risk": float(np.average(risks[rows], weights=weights[rows])),
+            "observed": float(np.average(labels[rows], weights=weights[rows])),
         }
-        for rows in groups
+        for rows in risk_groups(risks, weights, bins)
     ]
 
 
-def at_thresholds(
-    labels: Array, risks: Array, weights: Array, thresholds: Sequence[float]
-) -> list[dict[str, float | None]]:
-    """What happens if everyone at or above each risk is flagged. Net benefit is Vickers and Elkin's (2006)."""
+def at_thresholds(labels: Array, risks: Array, weights: Array, thresholds: Sequence[float]) -> list[Flagging]:
+    if not weights.any():
+        return [Flagging(threshold) for threshold in thresholds]
     shares = weights / weights.sum()
     cases, controls = float(shares @ labels), float(shares @ (1 - labels))
-    rows: list[dict[str, float | None]] = []
-    for threshold in thresholds:
+
+    def flagging(threshold: float) -> Flagging:
         flagged, odds = shares * (risks >= threshold), threshold / (1 - threshold)
         right, wrong = float(flagged @ labels), float(flagged @ (1 - labels))
-        rows.append(
-            {
-                "threshold": threshold,
-                "flagged": right + wrong,
-                "sensitivity": right / cases if cases else None,
-                "specificity": 1 - wrong / controls if controls else None,
-                "ppv": right / (right + wrong) if right + wrong else None,
-                "net_benefit": right - wrong * odds,
-                "net_benefit_all": cases - controls * odds,
-            }
+        return Flagging(
+            threshold=threshold,
+            flagged=right + wrong,
+            sensitivity=right / cases if cases else None,
+            specificity=1 - wrong / controls if controls else None,
+            ppv=right / (right + wrong) if right + wrong else None,
+            net_benefit=right - wrong * odds,
+            net_benefit_all=cases - controls * odds,
         )
-    return rows
+
+    return [flagging(threshold) for threshold in thresholds]

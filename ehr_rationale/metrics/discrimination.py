@@ -1,36 +1,64 @@
 """AUROC and AUPRC, with bootstrap intervals. Scores are sorted once, and a resample is only a set of weights."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ehr_rationale.arrays import Array
 
 RESAMPLES = 1000
+CELLS = 2_000_000  # patients times resamples held at once
 Interval = list[float] | None
+
+
+class Areas(NamedTuple):
+    auc: float | None = None
+    auc_interval: Interval = None
+    auprc: float | None = None
+    auprc_interval: Interval = None
+
+
+def _areas(cases: Array, controls: Array) -> Array:
+    """[2, ...] from the weight of each class at each level of score, highest first. NaN without both classes."""
+    found, alarms = cases.cumsum(0), controls.cumsum(0)
+    pairs = found[-1] * alarms[-1]
+    roc = (controls * (found - cases / 2)).sum(0) / np.where(pairs > 0, pairs, np.nan)
+    precision = (cases * found / np.maximum(found + alarms, 1e-12)).sum(0) / np.where(pairs > 0, found[-1], np.nan)
+    return np.array([roc, precision])
 
 
 class Ranking:
     def __init__(self, labels: Array, scores: Array) -> None:
         self._labels = labels
-        self._levels = np.unique(-np.asarray(scores, float), return_inverse=True)[1]
+        levels = np.unique(-np.asarray(scores, float), return_inverse=True)[1]
+        # The controls between two cases may as well be tied, which leaves far fewer levels.
+        has_case = np.bincount(levels, labels == 1) > 0
+        self._levels = np.cumsum(has_case | np.r_[False, has_case[:-1]])[levels]
 
     def areas(self, weights: Array) -> tuple[float, float]:
         """The area under the ROC curve, and average precision. NaN without both classes."""
-        cases, controls = (np.bincount(self._levels, weights * (self._labels == label)) for label in (1, 0))
-        if not cases.any() or not controls.any():
-            return np.nan, np.nan
-        found, alarms = cases.cumsum(), controls.cumsum()
-        roc = (controls * (found - cases / 2)).sum() / (found[-1] * alarms[-1])
-        return float(roc), float((cases * found / np.maximum(found + alarms, 1e-12)).sum() / found[-1])
+        by_class = (np.bincount(self._levels, weights * (self._labels == label), 1) for label in (1, 0))
+        roc, precision = _areas(*by_class)
+        return float(roc), float(precision)
+
+    def by_patient(self, weights: Array, patients: Array) -> list[sparse.csr_array]:
+        """[levels, patients]: each patient's weight as a case, and as a control."""
+        classes = [sparse.csr_array((weights * (self._labels == label), (self._levels, patients))) for label in (1, 0)]
+        for matrix in classes:
+            matrix.eliminate_zeros()
+        return classes
 
 
 def known(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def auc(labels: Array, scores: Array) -> float | None:
-    return known(Ranking(labels, scores).areas(np.ones(len(labels)))[0]) if len(labels) else None
+def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
+    if not len(labels):
+        return None
+    return known(Ranking(labels, scores).areas(np.ones(len(labels)) if weights is None else weights)[0])
 
 
 def expected_auc(chances: Array, scores: Array, weights: Array) -> float:
@@ -39,10 +67,12 @@ def expected_auc(chances: Array, scores: Array, weights: Array) -> float:
     return float(np.nan_to_num(ranking.areas(np.r_[chances, 1 - chances] * np.tile(weights, 2))[0], nan=0.5))
 
 
-def _resamples(patients: Array, count: int) -> Iterator[Array]:
-    """Whole patients are drawn, since one patient's examples are not independent."""
-    rng, total = np.random.default_rng(0), patients.max() + 1
-    return (np.bincount(rng.integers(total, size=total), minlength=total)[patients] for _ in range(count))
+def _resamples(patients: int, count: int) -> Iterator[Array]:
+    """[patients, some resamples]: how often each is drawn. One patient's examples are drawn together."""
+    rng, at_once = np.random.default_rng(0), max(1, CELLS // patients)
+    for first in range(0, count, at_once):
+        draws = (rng.integers(patients, size=patients) for _ in range(min(at_once, count - first)))
+        yield np.array([np.bincount(drawn, minlength=patients) for drawn in draws]).T.astype(float, order="C")
 
 
 def _interval(values: Array) -> Interval:
@@ -65,20 +95,18 @@ class Bootstrap:
         patients = np.arange(len(labels)) if patients is None else np.unique(patients, return_inverse=True)[1]
         rankings = {name: Ranking(labels, values) for name, values in scores.items()}
         self._whole = {name: ranking.areas(weights) for name, ranking in rankings.items()}
-        draws = np.array([[r.areas(weights * w) for r in rankings.values()] for w in _resamples(patients, resamples)])
-        self._draws = dict(zip(rankings, draws.transpose(1, 2, 0), strict=True))  # [2, resamples] each
+        classes = [ranking.by_patient(weights, patients) for ranking in rankings.values()]
+        draws = [
+            [_areas(cases @ drawn, controls @ drawn) for cases, controls in classes]
+            for drawn in _resamples(patients.max() + 1, resamples)
+        ]
+        self._draws = dict(zip(rankings, np.concatenate(draws, axis=2), strict=True))  # [2, resamples] each
 
-    def figures(self, name: str) -> dict[str, float | Interval]:
+    def areas(self, name: str) -> Areas:
         (roc, precision), (rocs, precisions) = self._whole[name], self._draws[name]
-        return {
-            "auc": known(roc),
-            "auc_interval": _interval(rocs),
-            "auprc": known(precision),
-            "auprc_interval": _interval(precisions),
-        }
+        return Areas(known(roc), _interval(rocs), known(precision), _interval(precisions))
 
     def difference(self, name: str, other: str) -> tuple[float | None, Interval]:
         """The first's AUC less the other's."""
-        return known(self._whole[name][0] - self._whole[other][0]), _interval(
-            self._draws[name][0] - self._draws[other][0]
-        )
+        gaps = self._draws[name][0] - self._draws[other][0]
+        return known(self._whole[name][0] - self._whole[other][0]), _interval(gaps)

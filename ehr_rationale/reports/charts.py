@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve, population_weights
 from ehr_rationale.model.card import Card
 

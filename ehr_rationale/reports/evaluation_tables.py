@@ -2,20 +2,47 @@
 
 from collections.abc import Iterator
 
+from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE, NAMES
+from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS
 from ehr_rationale.reports.tables import Figures, Table
-from ehr_rationale.reports.wording import MISSING, figure, percent
+from ehr_rationale.reports.verdicts import audit_verdict
+from ehr_rationale.reports.wording import MISSING, counted, figure, percent
+
+_WHO = {"train": "training", "val": "validation", "test": "test", EXTERNAL: "external", FOLDS: "cross-validated"}
+_FLATTERED = {
+    "train": "The model was fitted to these patients, which flatters it.",
+    "val": "These patients chose the model's settings and the rivals', which flatters both.",
+}
+_SITE = "site"
+
+
+def _can_count_cases(figures: Figures) -> bool:
+    return bool(min(figures["case_patients"], figures["control_patients"]) >= figures["min_count"])
+
+
+def _who(figures: Figures) -> str:
+    details = [f"{figures['examples']:,} index dates"] if figures["examples"] > figures["patients"] else []
+    if _can_count_cases(figures):
+        details.append(counted(figures["cases"], "case"))
+    if figures["censored"] >= figures["min_count"]:
+        details.append(f"{figures['censored']:,} left early")
+    people = counted(figures["patients"], f"{_WHO[figures['split']]} patient")
+    return people + (f" ({', '.join(details)})" if details else "")
 
 
 def discrimination(figures: Figures) -> Table:
-    names = {"regression": "Logistic regression", "code_count": "Number of codes alone"}
-    models = {"Model": figures} | {names[name]: values for name, values in figures["baselines"].items()}
+    models = {"Model": figures} | {NAMES[name]: values for name, values in figures["baselines"].items()}
     rows = [
         [name, figure(m["auc"], m["auc_interval"]), figure(m["auprc"], m["auprc_interval"])]
         for name, m in models.items()
     ]
-    kind = "external" if "shift" in figures else "test"
-    title = f"Accuracy on {figures['examples']:,} {kind} patients ({figures['cases']:,} cases)"
-    return Table(title, ["", "AUC (95% interval)", "AUPRC (95% interval)"], rows, figures["verdict"] or "")
+    notes = [figures["verdict"], _FLATTERED.get(figures["split"])]
+    if figures["censored"]:
+        notes.append("Those whose outcome was seen are weighted to stand for those who left.")
+    if not _can_count_cases(figures):
+        notes.append(f"With under {figures['min_count']} cases or controls, these figures say little.")
+    header = ["", "AUC (95% interval)", "AUPRC (95% interval)"]
+    return Table(f"Accuracy on {_who(figures)}", header, rows, " ".join(filter(None, notes)))
 
 
 def calibration(figures: Figures) -> Table:
@@ -24,16 +51,31 @@ def calibration(figures: Figures) -> Table:
         figure(found["slope"], spec=".2f"),
         figure(found["intercept"], spec="+.2f"),
         figure(found["brier"], spec=".4f"),
+        figure(found["mean_risk"], spec=".1%"),
+        figure(found["observed_rate"], spec=".1%") if _can_count_cases(figures) else "hidden",
     ]
     note = "A slope of 1 and an intercept of 0 are perfect."
     if figures["prevalence"]:
         note += f" Patients are weighted to a prevalence of {percent(figures['prevalence'])}."
-    header = ["Slope", "Intercept", "Brier score", "Mean risk", "Observed rate"]
-    return Table("Calibration", header, [[*row, f"{found['mean_risk']:.1%}", f"{found['observed_rate']:.1%}"]], note, 0)
+    return Table("Calibration", ["Slope", "Intercept", "Brier score", "Mean risk", "Observed rate"], [row], note, 0)
+
+
+def deciles(figures: Figures) -> Table:
+    """With follow-up times only."""
+    rows = [
+        [str(number), *(figure(row[name], spec=".1%") for name in ("risk", "observed", "aalen_johansen"))]
+        for number, row in enumerate(figures["deciles"], 1)
+        if row["aalen_johansen"] is not None
+    ]
+    note = "Aalen-Johansen is Kaplan-Meier with death as a competing event."
+    return Table(
+        "Calibration by group of risk", ["Group", "Mean risk", "Weighted rate", "Aalen-Johansen"], rows, note, 0
+    )
 
 
 def _threshold_cells(row: Figures) -> list[str]:
-    return [*(percent(row[name]) for name in ("sensitivity", "ppv")), figure(100 * row["net_benefit"], spec=".1f")]
+    benefit = None if row["net_benefit"] is None else 100 * row["net_benefit"]
+    return [percent(row["sensitivity"]), percent(row["ppv"]), figure(benefit, spec=".1f")]
 
 
 def thresholds(figures: Figures) -> Table:
@@ -42,33 +84,46 @@ def thresholds(figures: Figures) -> Table:
         for row in figures["thresholds"]
     ]
     header = ["Risk from", "Flagged", "Specificity", "Sensitivity", "PPV", "Net benefit"]
-    return Table(
-        "Flagging patients",
-        header,
-        rows,
-        "Net benefit is true cases found per 100 patients, less weighted false alarms.",
-        0,
-    )
+    note = "Net benefit is true cases found per 100 patients, less weighted false alarms."
+    return Table("Flagging patients", header, rows if _can_count_cases(figures) else [], note, 0)
 
 
-def subgroups(figures: Figures, min_count: int = 0) -> Table:
-    rows, middle = [], (len(figures["thresholds"]) - 1) // 2
-    for group in figures["subgroups"]:
-        name = f"{group['group']} {group['value']}"
-        if min(group["cases"], group["examples"] - group["cases"]) < min_count:
-            rows.append([name, "too few", *[""] * 5])
-            continue
-        gap = group["baselines"].get("regression", {}).get("difference")
-        cells = [
-            figure(group["auc"], group["auc_interval"], ".2f"),
-            figure(gap, spec="+.3f"),
-            figure(group["calibration"]["slope"], spec=".2f"),
+def _against_rival(figures: Figures, group: Figures) -> list[str]:
+    lead = group["baselines"].get(figures["best_rival"], {}).get("difference")
+    auc = "too few" if group["hidden"] else figure(group["auc"], group["auc_interval"], ".2f")
+    return [auc, figure(lead, spec="+.3f"), figure(group["calibration"]["slope"], spec=".2f")]
+
+
+def _group_note(figures: Figures) -> str:
+    lead = f"Lead is the AUC over {IN_A_SENTENCE[figures['best_rival']]}. " if figures["best_rival"] else ""
+    return f"{lead}Figures that would reveal a count under {figures['min_count']} are left out."
+
+
+def subgroups(figures: Figures) -> Table:
+    middle = (len(figures["thresholds"]) - 1) // 2
+    rows = [
+        [f"{g['group']} {g['value']}", *_against_rival(figures, g), *_threshold_cells(g["thresholds"][middle])]
+        for g in figures["subgroups"]
+        if g["group"] != _SITE
+    ]
+    flagging = f"The last three are for flagging risks from {percent(figures['thresholds'][middle]['threshold'])}."
+    header = ["", "AUC (95% interval)", "Lead", "Slope", "Sens.", "PPV", "Net benefit"]
+    return Table("By subgroup", header, rows, f"{flagging} {_group_note(figures)}")
+
+
+def sites(figures: Figures) -> Table:
+    rows = [
+        [
+            site["value"],
+            f"{site['patients']:,}",
+            *_against_rival(figures, site),
+            *(percent(site["calibration"][name]) for name in ("mean_risk", "observed_rate")),
         ]
-        rows.append([name, *cells, *_threshold_cells(group["thresholds"][middle])])
-    note = f"The last three are for flagging risks from {percent(figures['thresholds'][middle]['threshold'])}."
-    return Table(
-        "By subgroup", ["", "AUC (95% interval)", "Over regr.", "Slope", "Sens.", "PPV", "Net benefit"], rows, note
-    )
+        for site in figures["subgroups"]
+        if site["group"] == _SITE
+    ]
+    header = ["", "Patients", "AUC (95% interval)", "Lead", "Slope", "Mean risk", "Observed"]
+    return Table("By site", header, rows, _group_note(figures))
 
 
 def rationales(figures: Figures) -> Table:
@@ -95,15 +150,6 @@ def rationales(figures: Figures) -> Table:
     return Table("Rationales", ["", ""], rows, audit_verdict(figures) or "")
 
 
-def audit_verdict(figures: Figures) -> str | None:
-    smuggling = figures.get("faithfulness", {}).get("smuggling")
-    if not smuggling or smuggling["gap"] is None:
-        return None
-    if smuggling["fires"]:
-        return "AUDIT FAILED: the selector may be signalling the label by its choice. Do not read the codes as reasons."
-    return "Audit passed: an independent model reads these rationales about as well."
-
-
 def by_size(figures: Figures) -> Table:
     rows = [
         [str(r["most_codes"]), f"{r['mean_codes']:.2f}", figure(r["auc"])]
@@ -118,7 +164,7 @@ def necessity(figures: Figures, most: int = 10) -> Table:
         for r in figures["rationales"]["cpns"][:most]
     ]
     note = "CPNS is what a code adds to the model's probability of the true label. It is no proof of cause."
-    return Table("CPNS of the codes shown most", ["Code", "Description", "Shown", "CPNS"], rows, note, 2)
+    return Table("CPNS of the codes shown most", ["Code", "Description", "Patients", "CPNS"], rows, note, 2)
 
 
 def leaks(figures: Figures) -> Table:
@@ -126,7 +172,7 @@ def leaks(figures: Figures) -> Table:
     rows = [[f"From the {name} alone", figure(value)] for name, value in audit["shape_auc"].items()]
     rows += [
         [
-            f"Regression without the last {row['gap']} days" if row["gap"] else "Regression on everything",
+            f"Regression without the last {row['gap']} days" if row["gap"] else "Regression on the whole history",
             figure(row["auc"]),
         ]
         for row in audit["gap_auc"]
@@ -157,9 +203,8 @@ def shift(figures: Figures) -> Table:
 
 
 def evaluation(figures: Figures) -> Iterator[Table]:
-    yield from (
-        table(figures) for table in (discrimination, calibration, thresholds, subgroups, rationales, by_size, necessity)
-    )
+    always = (discrimination, calibration, deciles, thresholds, subgroups, sites, rationales, by_size, necessity)
+    yield from (table(figures) for table in always)
     yield from (table(figures) for name, table in (("leaks", leaks), ("shift", shift)) if name in figures)
 
 

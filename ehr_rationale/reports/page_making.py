@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.model.card import Card
 from ehr_rationale.reports.omissions import omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.evaluation.drivers import MIN_COUNT
+from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.study.cohort import Cohort
@@ -24,10 +24,11 @@ def _shares(cohort: Cohort, name: str) -> pl.DataFrame:
     )
 
 
-def shift(run: Run, cohort: Cohort, scores: pl.DataFrame) -> dict[str, Any]:
+def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
+    cohort, scores = scored.cohort, scored.scores
     figures: dict[str, Any] = {
         "base_rate_trained": run.card.outcome.base_rate,
-        "base_rate_here": scores["label"].mean(),
+        "base_rate_here": float(scores["label"].dot(scores["weight"]) or 0) / (scores["weight"].sum() or 1),
         "codes_per_patient_here": scores["history_codes"].mean(),
         "unseen_share": int(scores["unseen_codes"].sum()) / max(1, int(scores["history_codes"].sum())),
     }
@@ -36,7 +37,7 @@ def shift(run: Run, cohort: Cohort, scores: pl.DataFrame) -> dict[str, Any]:
     both = _shares(run.cohort.where(split=TRAIN), "trained").join(
         _shares(cohort, "here"), on=KEY, how="full", coalesce=True
     )
-    both = both.fill_null(0).filter(pl.max_horizontal("trained_count", "here_count") >= MIN_COUNT)
+    both = both.fill_null(0).filter(pl.max_horizontal("trained_count", "here_count") >= min_count)
     moved = (
         both.sort(-(pl.col("here") - pl.col("trained")).abs(), *KEY).head(CODES_LISTED).select(*KEY, "trained", "here")
     )

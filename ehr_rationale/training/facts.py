@@ -74,7 +74,13 @@ class FactFit:
         marks: Marks | None = None,
         folder: Path | None = None,
     ) -> "FactFit":
-        """Given a folder, tokens wait there and not in memory."""
+        return cls.encoded(cohort, settings, observer, marks, folder).screened(observer)
+
+    @classmethod
+    def encoded(
+        cls, cohort: Cohort, settings: Settings, observer: Observer, marks: Marks | None, folder: Path | None
+    ) -> "FactFit":
+        """As far as the screen. Given a folder, tokens wait there and not in memory."""
         training, earlier = settings.training, {}
         observer.begin("Encoding histories")
         pretrained = CodeVectors.load(Path(training.facts.pretrained)) if training.facts.pretrained else None
@@ -83,13 +89,16 @@ class FactFit:
         if settings.design.time_to_event:
             observer.begin("Allowing for people who left")
             examples, earlier = _with_censoring(examples, cohort, tokenizer, settings.design.horizon or 0)
-        unscreened = cls(cohort, settings, tokenizer, examples, None, earlier)
+        return cls(cohort, settings, tokenizer, examples, None, earlier)
+
+    def screened(self, observer: Observer) -> "FactFit":
+        training = self.settings.training
         if not training.screen:
-            return unscreened
+            return self
         observer.begin("Screening facts")
-        train, val = unscreened.splits
-        screening = fit_screen(train, tokenizer.space, val, training.necessity.raising_only)
-        return replace(unscreened, examples=screening.screen.applied(examples), screening=screening)
+        train, val = self.splits
+        screening = fit_screen(train, self.tokenizer.space, val, training.necessity.raising_only)
+        return replace(self, examples=screening.screen.applied(self.examples), screening=screening)
 
     def rows(self, split: str) -> Array:
         rows = np.flatnonzero(self.cohort.examples["split"] == split)

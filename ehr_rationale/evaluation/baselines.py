@@ -1,0 +1,52 @@
+"""What the model is measured against: for each example, every rival's score and a weight for censoring."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.evaluation.rivals.names import CODE_COUNT, INCUMBENT, NAMES
+from ehr_rationale.metrics.discrimination import auc
+from ehr_rationale.model.censoring import FollowUp, statuses
+from ehr_rationale.observer import log
+from ehr_rationale.settings.design import Design
+from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.examples import Examples, TokenSpace
+
+
+def censoring_weights(cohort: Cohort, examples: Examples, space: TokenSpace, design: Design) -> Array:
+    """Estimated afresh, since the weights that training used leave the test patients out."""
+    if not design.time_to_event or "followup_days" not in cohort.examples.columns:
+        return np.ones(len(examples))
+    horizon = design.horizon or 0
+    follow_up = FollowUp(cohort.examples["followup_days"].to_numpy(), cohort.examples["event"].to_numpy())
+    return statuses(examples, space, follow_up, horizon)[horizon].weights
+
+
+def _code_counts(cohort: Cohort) -> pl.Series:
+    counts = [
+        part.examples.join(part.events.group_by("example").len(), on="example", how="left", maintain_order="left")
+        for part in cohort.parts()
+    ]
+    return pl.concat([pl.Series(dtype=pl.UInt32), *(count["len"] for count in counts)]).fill_null(0)
+
+
+def _incumbent(people: pl.DataFrame) -> pl.Series | None:
+    if INCUMBENT not in people.columns or not people[INCUMBENT].count():
+        return None
+    if missing := people[INCUMBENT].null_count():
+        log.warning("%s patients have no incumbent score, and are given its median.", f"{missing:,}")
+    return people[INCUMBENT].fill_null(people[INCUMBENT].median())
+
+
+def baseline_scores(cohort: Cohort, risks: Mapping[str, Array], weights: Array) -> pl.DataFrame:
+    """In the order of the cohort's examples. `risks` are the fitted rivals'."""
+    columns = {"weight": weights, **risks, INCUMBENT: _incumbent(cohort.examples), CODE_COUNT: _code_counts(cohort)}
+    present = {name: pl.Series(values) for name, values in columns.items() if values is not None}
+    return cohort.examples.select("example").with_columns(**present)
+
+
+def rival_aucs(baselines: pl.DataFrame, labels: Array) -> dict[str, float | None]:
+    weights = baselines["weight"].to_numpy()
+    return {name: auc(labels, baselines[name].to_numpy(), weights) for name in NAMES if name in baselines.columns}

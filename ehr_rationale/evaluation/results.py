@@ -1,0 +1,125 @@
+"""What an evaluation finds. Field names are the public keys."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal, NamedTuple
+
+from ehr_rationale.metrics.calibration import Calibration, Flagging
+from ehr_rationale.metrics.discrimination import Interval
+
+# A lead of this much AUC over the auditor is large.
+SMUGGLING_GAP = 0.02
+
+
+def public(result: Any) -> Any:
+    """As the dictionaries and lists that `--json` prints."""
+    if is_dataclass(result):
+        result = {field.name: getattr(result, field.name) for field in fields(result)}
+    elif isinstance(result, tuple) and hasattr(result, "_asdict"):
+        result = result._asdict()
+    if isinstance(result, dict):
+        return {name: public(value) for name, value in result.items()}
+    return [public(item) for item in result] if isinstance(result, list) else result
+
+
+class Rival(NamedTuple):
+    auc: float | None
+    auc_interval: Interval
+    auprc: float | None
+    auprc_interval: Interval
+    difference: float | None  # the model's AUC, less this one
+    difference_interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    examples: int
+    patients: int  # people, however many index dates each has
+    cases: int | None = None
+    auc: float | None = None
+    auc_interval: Interval = None
+    auprc: float | None = None
+    auprc_interval: Interval = None
+    baselines: dict[str, Rival]
+    calibration: Calibration
+    thresholds: list[Flagging]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subgroup(Performance):
+    group: str
+    value: str
+    hidden: bool = False
+
+
+class Decile(NamedTuple):
+    risk: float
+    observed: float  # weighted, so that those whose outcome was seen stand for those who left
+    aalen_johansen: float | None  # with follow-up times
+
+
+class Necessity(NamedTuple):
+    code_system: str
+    code: str
+    description: str
+    cpns: float
+    patients: int
+
+
+class Rationales(NamedTuple):
+    mean_codes: float
+    mean_history_codes: float
+    empty_share: float
+    log_ocpns: float
+    log_ocpns_per_patient: float | None
+    cpns: list[Necessity]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Performance):
+    split: str
+    case_patients: int
+    control_patients: int
+    censored: int  # examples whose outcome was not seen
+    best_rival: str | None
+    validation_aucs: dict[str, float | None]
+    prevalence: float | None
+    min_count: int
+    deciles: list[Decile]
+    subgroups: list[Subgroup]
+    rationales: Rationales
+
+
+class Smuggling(NamedTuple):
+    auditor_auc: float | None
+    gap: float | None  # the predictor's AUC, less the auditor's
+    gap_interval: Interval
+    fires: bool
+    verdict: Literal["failed", "passed", "inconclusive"]
+
+    @classmethod
+    def judged(cls, auditor_auc: float | None, gap: float | None, gap_interval: Interval) -> "Smuggling":
+        """To pass, a large lead must be ruled out. That none was shown is not enough."""
+        if gap is None or gap_interval is None:
+            return cls(auditor_auc, gap, gap_interval, False, "inconclusive")
+        low, high = gap_interval
+        if gap > SMUGGLING_GAP and low > 0:
+            return cls(auditor_auc, gap, gap_interval, True, "failed")
+        return cls(auditor_auc, gap, gap_interval, False, "passed" if high < SMUGGLING_GAP else "inconclusive")
+
+
+class AtSize(NamedTuple):
+    most_codes: int
+    mean_codes: float
+    auc: float | None
+
+
+class Faithfulness(NamedTuple):
+    examples: int
+    comprehensiveness: float
+    sufficiency: float
+    risk_moved_without: float
+    random_rationale_auc: float | None
+    size_alone_auc: float | None
+    by_size: list[AtSize]
+    smuggling: Smuggling | None
+    marks: dict[str, float] | None  # the number of marked examples, and the overlap with their marks

@@ -1,0 +1,1 @@
+"""The models that an analyst would fit instead, given everything that our model is given."""
