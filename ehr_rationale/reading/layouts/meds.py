@@ -1,20 +1,196 @@
-"""The Medical Event Data Standard."""
+"""The Medical Event Data Standard, 0.4."""
 
-from ehr_rationale.reading import meds
+from pathlib import Path
+
+import polars as pl
+
+from ehr_rationale.reading.columns import DIAGNOSIS, CodeColumn
 from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.guessing import guess
-from ehr_rationale.reading.stated import Found, Use
+from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.files import PARQUET, File
+from ehr_rationale.reading.layouts.meds_labels import chosen_task, moment, read_labels
+from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, derived, opened, terms
+from ehr_rationale.reading.stated import Found, Stated, Use
+from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.vocab.systems import ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, OTHER
 
 NAME = "MEDS"
+BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
+# Codes name their system in a prefix: ICD10CM/E11.9, ICD10CM//E11.9, or MIMIC's DIAGNOSIS//ICD//10//E119.
+# A slash after other punctuation is part of a name, as in BMI (kg/m2).
+_PREFIXED = r"^((?:DIAGNOSIS|PROCEDURE)//ICD//\d+|[\w .-]+)//?(.+)$"
+_MIMIC_SYSTEMS = {
+    "DIAGNOSIS//ICD//9": ICD9CM,
+    "DIAGNOSIS//ICD//10": ICD10CM,
+    "PROCEDURE//ICD//9": ICD9PROC,
+    "PROCEDURE//ICD//10": ICD10PCS,
+}
+_ICD_SHAPE = r"^[A-Z\d]\d[A-Z\d][A-Z\d.]{0,5}$"
+_SEX = r"(?i)^(?:\w+_)?(?:gender|sex)//?(.+)$"
+_UNIT_IN_CODE = r"^LAB//[^/]+//(.+)$"
+_NUMBER = r"^-?\d*\.?\d+$"
+_FLOAT32_DIGITS = 7
+
+
+def _system(code: pl.Expr) -> pl.Expr:
+    return code.str.extract(_PREFIXED, 1).replace(_MIMIC_SYSTEMS)
+
+
+def _bare(code: pl.Expr) -> pl.Expr:
+    return pl.coalesce(code.str.extract(_PREFIXED, 2), code)
+
+
+def _root(file: File) -> Path | None:
+    return next((folder.parent for folder in (file.path, *file.path.parents) if folder.name == "data"), None)
+
+
+def _is_shard(file: File, table: SpecTable) -> bool:
+    """Elsewhere than under data/, a table with these columns is MEDS only if nobody has said how to read it."""
+    is_mapped = table.reading.date_column or table.reading.code_columns or table.column("code_system")
+    is_placed = _root(file) is not None and not file.is_named
+    return file.suffix in PARQUET and table.has("subject_id", "time", "code") and (is_placed or not is_mapped)
+
+
+def _deaths(people: pl.DataFrame, labels: SpecTable | None) -> pl.DataFrame:
+    """Someone who dies later on the day of a prediction was alive for it, and must still be at its index date."""
+    if labels is None:
+        return people
+    examples = people.join(labels.frame.collect(), left_on=pl.col("subject_id").cast(pl.String), right_on="__patient")
+    outlived = examples.filter(pl.col("death_date") > pl.col("__predicted"))
+    latest = outlived.group_by("subject_id").agg(pl.col("__index").max().cast(pl.Datetime("us")))
+    people = people.join(latest, on="subject_id", how="left", maintain_order="left")
+    return people.with_columns(death_date=pl.max_horizontal("death_date", "__index")).drop("__index")
+
+
+def _people(data: SpecTable, labels: SpecTable | None) -> Stated:
+    """Birth, death and sex, and the static facts that --covariates or --groups name."""
+    code, time = data.text("code"), moment(data, "time")
+    rows = data.frame.filter(time.is_null() | code.str.starts_with("MEDS_") | code.str.contains(_SEX))
+    facts = rows.select("subject_id", code=code, time=time, number=data.text("numeric_value"))
+    with naming(data.table.name):
+        held = facts.collect(engine="streaming")
+    code, time = pl.col("code"), pl.col("time")
+    name = pl.coalesce(code.str.extract(_PREFIXED, 1), code).str.to_lowercase()
+    present = set(held.select(name).to_series().unique())
+    asked = [*data.reading.covariates, *data.reading.groups, "race", "ethnicity"]
+    static = {fact.lower(): fact for fact in reversed(asked) if fact.lower() in present - {"sex", "gender"}}
+    people = held.group_by("subject_id", maintain_order=True).agg(
+        *(pl.coalesce("number", _bare(code)).filter(name == key).max().alias(fact) for key, fact in static.items()),
+        birth_date=time.filter(code == BIRTH).min(),
+        death_date=time.filter(code.str.starts_with(DEATH)).min(),
+        sex=code.str.extract(_SEX).max(),
+    )
+    table = Table(f"{data.table.name} (subjects)", _deaths(people, labels).lazy().with_row_index(ROW, 1))
+    roles: Roles = {"patient_id": "subject_id"}
+    return SpecTable(table, data.reading).stated(Use.REGISTER, roles, note="--covariates reads other static codes")
+
+
+def _cut_at_predictions(data: SpecTable, labels: SpecTable) -> SpecTable:
+    """An event later on the day of a prediction is moved to that example's index date, where it no longer counts.
+
+    Such an event is repeated for each of its subject's examples. All others stay one row.
+    """
+    examples = labels.frame.select("__patient", "__predicted", "__index").unique()
+    same_day = examples.select("__patient", __day=pl.col("__predicted").dt.date(), __cut="__predicted")
+    frame = data.frame.with_columns(__patient=data.key("subject_id")).join(
+        same_day, on=["__patient", "__day"], how="left"
+    )
+    frame = frame.with_columns(__patient=pl.when(pl.col("__time") > pl.col("__cut")).then("__patient"))
+    frame = frame.join(examples, on="__patient", how="left")
+    is_unseen = pl.col("__time") > pl.col("__predicted")
+    return data.with_frame(
+        frame.with_columns(__day=pl.when(is_unseen).then(pl.max_horizontal("__day", "__index")).otherwise("__day"))
+    )
+
+
+def _values(data: SpecTable) -> Roles:
+    """`text_value` counts where it is a number or a bound, as exports often leave a weight or `<0.01` there."""
+    if not data.column("numeric_value", "text_value"):
+        return {}
+    column = data.column("numeric_value")
+    number = (pl.col(column) if column else pl.lit(None)).cast(pl.Float64, strict=False)
+    if column and data.frame.collect_schema()[column] == pl.Float32:
+        number = number.round_sig_figs(_FLOAT32_DIGITS)
+    if data.has("text_value"):
+        written = data.text("text_value")
+        is_number = written.str.contains(BOUND) | written.str.contains(_NUMBER)
+        number = pl.coalesce(number.fill_nan(None).cast(pl.String), pl.when(is_number).then(written))
+    unit = pl.coalesce(data.text("unit", "units"), data.text("code").str.extract(_UNIT_IN_CODE).replace("UNK", None))
+    return {"value": number, "unit": unit, "time": pl.col("__time")}
+
+
+def _events(data: SpecTable, labels: SpecTable | None) -> Stated:
+    code, time = data.text("code"), moment(data, "time")
+    is_event = time.is_not_null() & ~code.str.starts_with("MEDS_") & ~code.str.contains(_SEX)
+    system = pl.coalesce(
+        _system(code), pl.when(~code.str.contains(_ICD_SHAPE)).then(pl.lit(data.reading.code_system or OTHER))
+    )
+    roles: Roles = {"patient_id": "subject_id", "date": pl.col("__day"), "system": system, **_values(data)}
+    roles["code"] = pl.when(is_event).then(_bare(code))
+    data = data.with_frame(data.frame.with_columns(__time=time, __day=time.dt.date()))
+    if labels is not None:
+        data, roles["index_date"] = _cut_at_predictions(data, labels), pl.col("__index")
+    return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))])
+
+
+def _terms(table: SpecTable) -> pl.LazyFrame:
+    column = table.column("parent_codes")
+    is_list = column is not None and table.frame.collect_schema()[column].is_nested()
+    parents = pl.col(str(column)).cast(pl.List(pl.String)) if is_list else pl.concat_list(table.text("parent_codes"))
+    rows = table.frame.with_columns(
+        __parent=pl.when(parents.list.len() > 0).then(parents).otherwise(pl.lit([""]))
+    ).explode("__parent")
+    code, parent = table.text("code"), pl.col("__parent")
+    return terms(
+        rows,
+        code_system=_system(code),
+        code=_bare(code),
+        description=table.text("description"),
+        parent_system=_system(parent).fill_null(OTHER),
+        parent=_bare(parent),
+    )
+
+
+def _labels(delivery: Delivery, tables: dict[File, SpecTable], found: Found) -> SpecTable | None:
+    """Those given as --patients, or else the data set's own."""
+    given, own = (
+        {file: table for file, table in among if table.has("subject_id", "prediction_time")}
+        for among in (opened(delivery, delivery.patients), tables.items())
+    )
+    offered = given or own
+    if not offered:
+        return None
+    chosen = chosen_task(list(offered), delivery.reading.task)
+    found.taken += chosen
+    found.unread |= {file: "it has the labels of another task" for file in [*given, *own] if file not in chosen}
+    labels = read_labels([offered[file] for file in chosen])
+    roles: Roles = {
+        "patient_id": "subject_id",
+        "index_date": pl.col("__index"),
+        "prediction_time": pl.col("__predicted"),
+    }
+    found.tables.append(labels.stated(Use.PATIENTS, roles, note="the index date is the day after the prediction time"))
+    return labels
 
 
 def read(delivery: Delivery) -> Found | None:
-    folders = (folder for file in delivery.files if not file.is_named for folder in file.path.parents)
-    root = next((folder.parent for folder in folders if folder.name == "data" and meds.is_dataset(folder.parent)), None)
-    if root is None:
+    tables = dict(opened(delivery, delivery.files)) if any(file.suffix in PARQUET for file in delivery.files) else {}
+    shards = {file: table for file, table in tables.items() if _is_shard(file, table)}
+    if not shards:
         return None
-    events, facts = meds.read_dataset(root, [file.path for file in delivery.patients])
-    uses = {Use.CLAIMS: [events], Use.PATIENTS: facts.cohort, Use.REGISTER: facts.registers}
-    tables = [guess(table, delivery.reading, use) for use, tables in uses.items() for table in tables]
-    labels = [file for file in delivery.patients if file.path not in facts.other_patients]
-    return Found(tables, [*delivery.files, *labels])
+    first = next(iter(shards))
+    frame = pl.concat([table.frame.drop(ROW) for table in shards.values()], how="diagonal_relaxed")
+    name = first.name if len(shards) == 1 else str((_root(first) or first.path.parent) / "data")
+    data = SpecTable(Table(name, frame.with_row_index(ROW, 1)), delivery.reading)
+    found = Found(taken=list(shards))
+    labels = _labels(delivery, tables, found)
+    found.tables += [_events(data, labels), _people(data, labels)]
+    for file in delivery.files:
+        if file.stem == "subject_splits" and file in tables:
+            found.tables.append(tables[file].stated(Use.REGISTER, {"patient_id": "subject_id"}))
+        elif file.stem == "codes" and file in tables and tables[file].has("code"):
+            found.terms.append(_terms(tables[file]))
+        elif file.path.parent.name != "metadata" or (file in tables and tables[file].has("subject_id")):
+            continue
+        found.taken.append(file)
+    return found

@@ -1,76 +1,66 @@
-"""Tuva's input layer. Its eligibility table needs no rules of its own, and is read as a plain one."""
-
-from dataclasses import replace
-from typing import Any
+"""The Tuva Project's input layer. A table is known by its columns, whatever its file is called."""
 
 import polars as pl
 
-from ehr_rationale.reading.code_columns import code_columns
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, PROCEDURE, CodeColumn, Columns
 from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.guessing import guess
-from ehr_rationale.reading.sample import Sample
+from ehr_rationale.reading.files import File
+from ehr_rationale.reading.layouts import tuva_claims, tuva_clinical
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened
+from ehr_rationale.reading.layouts.tuva_claims import IDS
+from ehr_rationale.reading.layouts.visits import cost_events, visit_events
 from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import Table
-from ehr_rationale.settings.reading import Reading
 
 NAME = "Tuva"
-_HOSPITAL_STAY, _CLINIC = r"^0?1[12].$", r"^0?(1[34]|7.|8[35]).$"  # bill types
+_SPAN = {"start": "enrollment_start_date", "end": "enrollment_end_date"}
+_OTHER_TABLES = ("appointment", "location", "practitioner", "provider_attribution")
 
 
-def _present(table: Table, **roles: str) -> dict[str, str]:
-    return {role: column for role, name in roles.items() if (column := table.column(name))}
+def _coded(table: SpecTable, encounters: list[pl.LazyFrame]) -> Stated | None:
+    if tuva_claims.is_medical(table):
+        return tuva_claims.medical(table)
+    if kind := tuva_clinical.kind_of(table):
+        return tuva_clinical.events(table, kind, encounters)
+    if tuva_claims.is_pharmacy(table):
+        return tuva_claims.pharmacy(table)
+    if tuva_clinical.is_encounters(table) and table.has("primary_diagnosis_code", "primary_diagnosis_code_type"):
+        return tuva_clinical.primary_diagnoses(table)
+    return None
 
 
-def _text(table: Table, name: str) -> pl.Expr:
-    column = table.column(name)
-    return pl.col(column).cast(pl.String).str.strip_chars().replace("", None) if column else pl.lit(None, pl.String)
+def _people(table: SpecTable) -> Stated | None:
+    """`eligibility` or `patient`. Both have `death_flag`, which few other tables of people do."""
+    if not table.has("birth_date", "death_date", "death_flag"):
+        return None
+    roles: Roles = {"patient_id": table.column(*IDS), "birth": "birth_date", "death": "death_date", **_SPAN}
+    return table.stated(Use.REGISTER, roles)
 
 
-def _with_setting(table: Table, patient: str) -> pl.LazyFrame:
-    bill, kind = _text(table, "bill_type_code"), _text(table, "claim_type").str.to_lowercase()
-    is_admitted = bill.is_null() & (kind == "institutional") & _text(table, "admission_date").is_not_null()
-    is_emergency = _text(table, "revenue_center_code").str.contains(r"^0?(45\d|981)$")
-    frame = table.frame.with_columns(__emergency=is_emergency | (_text(table, "place_of_service_code") == "23"))
-    if claim := table.column("claim_id"):
-        # One line marks the whole claim.
-        marked = frame.filter("__emergency").select(patient, claim, "__emergency").unique()
-        frame = frame.drop("__emergency").join(marked, on=[patient, claim], how="left")
-    setting: Any = pl.when(bill.str.contains(_HOSPITAL_STAY) | is_admitted).then(pl.lit("inpatient"))
-    setting = setting.when("__emergency").then(pl.lit("emergency"))
-    setting = setting.when((kind == "professional") | bill.str.contains(_CLINIC)).then(pl.lit("outpatient"))
-    return frame.with_columns(setting=setting).drop("__emergency")
-
-
-def _medical(table: Table, roles: dict[str, str], reading: Reading) -> Stated:
-    roles |= _present(table, date="claim_end_date", fallback_date="discharge_date", start_date="admission_date")
-    systems = _present(table, **{DIAGNOSIS: "diagnosis_code_type", PROCEDURE: "procedure_code_type"})
-    patterns = ["diagnosis_code_[0-9]*"] + ["procedure_code_[0-9]*", "hcpcs_code"] * reading.procedures
-    codes = code_columns(table, Sample(table), roles.values(), patterns)
-    codes = [column if column.system else column._replace(version_column=systems.get(column.kind)) for column in codes]
-    table = replace(table, frame=_with_setting(table, roles["patient_id"]))
-    return Stated(
-        table,
-        Use.CLAIMS,
-        Columns(roles | {"setting": "setting"}, codes),
-        "--procedures adds procedures" * (not reading.procedures),
-    )
+def _utilisation(tables: dict[File, SpecTable], encounters: dict[File, pl.LazyFrame]) -> list[Stated]:
+    """Encounters count the visits and claims the costs. Each stands in for the other, so nothing is counted twice."""
+    medical = {file: table for file, table in tables.items() if tuva_claims.is_medical(table)}
+    pharmacy = {file: table for file, table in tables.items() if tuva_claims.is_pharmacy(table)}
+    visits = encounters or {file: tuva_claims.visits(table) for file, table in medical.items()}
+    costs = {file: tuva_claims.costs(table) for file, table in (medical | pharmacy).items()}
+    if not medical:
+        costs |= {file: frame.rename({"last": "date"}) for file, frame in encounters.items()}
+    return [
+        *(visit_events(file.name, frame) for file, frame in visits.items()),
+        *(cost_events(file.name, frame) for file, frame in costs.items()),
+    ]
 
 
 def read(delivery: Delivery) -> Found | None:
-    found, reading = Found(), delivery.reading
-    for file in [file for file in delivery.files if file.is_table]:
-        table = delivery.table(file)
-        is_medical = table.column("claim_end_date") and table.column("diagnosis_code_1") and table.column("claim_type")
-        drugs = table.column("dispensing_date") and table.column("ndc_code")
-        if not (is_medical or drugs) or not (table.column("person_id") or table.column("patient_id")):
-            continue
-        roles = guess(table, reading, Use.CLAIMS).columns.roles
-        roles = {role: name for role, name in roles.items() if role not in ("system", "fallback_date")}
-        if is_medical:
-            found.tables.append(_medical(table, roles, reading))
-        else:
-            roles |= _present(table, date="dispensing_date")
-            found.tables.append(Stated(table, Use.CLAIMS, Columns(roles, [CodeColumn(str(drugs), DRUG, "NDC")])))
-        found.taken.append(file)
-    return found if found.tables else None
+    others = [file for file in delivery.named(*_OTHER_TABLES) if not file.is_named]
+    tables = {file: table for file, table in opened(delivery, delivery.files) if table.column(*IDS)}
+    encounters = {
+        file: tuva_clinical.visits(table) for file, table in tables.items() if tuva_clinical.is_encounters(table)
+    }
+    stated = {file: coded for file, table in tables.items() if (coded := _coded(table, list(encounters.values())))}
+    if not stated:
+        return None
+    stated |= {file: people for file, table in tables.items() if file not in stated and (people := _people(table))}
+    found = Found(list(stated.values()), [*stated, *encounters])
+    found.unread = {file: "it holds nothing that a model reads" for file in others if file not in stated}
+    if delivery.reading.utilisation:
+        found.tables += _utilisation(tables, encounters)
+    return found

@@ -1,0 +1,86 @@
+"""MEDS's labels: which task they are for, and the index date that a prediction time makes."""
+
+import os
+import re
+from pathlib import Path
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.files import File
+from ehr_rationale.reading.layouts.spec_table import SpecTable
+from ehr_rationale.reading.measurements import times_of_day
+from ehr_rationale.reading.tables import ROW, Table
+
+_SHARD_WORD = r"(task_)?labels?|tasks|part|shard|split|data|train|tuning|held_out|val|valid|validation|test|\d+|[a-z]"
+_SHARD = re.compile(rf"({_SHARD_WORD})([-_=.]({_SHARD_WORD})|\d+)*")
+_OTHER_LABELS = ("integer_value", "float_value", "categorical_value")
+
+
+def moment(table: SpecTable, name: str) -> pl.Expr:
+    """A timestamp with no zone: in UTC, if it had one."""
+    column = str(table.column(name))
+    kind = table.frame.collect_schema()[column]
+    if isinstance(kind, pl.Datetime):
+        naive = (
+            pl.col(column).dt.convert_time_zone("UTC").dt.replace_time_zone(None) if kind.time_zone else pl.col(column)
+        )
+        return naive.cast(pl.Datetime("us"))
+    clock = pl.col(column).map_batches(times_of_day, pl.Time).cast(pl.Duration("us"))
+    return table.day(name).cast(pl.Datetime("us")) + clock.fill_null(pl.duration())
+
+
+def _task(file: File, root: Path) -> str:
+    """What is left of a file's path without the names of shards and splits."""
+    parts = (*file.path.absolute().parent.relative_to(root).parts, file.stem)
+    return "" if file.is_named else "/".join(part for part in parts if not _SHARD.fullmatch(part.lower()))
+
+
+def chosen_task(files: list[File], task: str | None) -> list[File]:
+    paths = [file.path.absolute().parent for file in files]
+    root = Path(os.path.commonpath(paths))
+    tasks = {file: _task(file, root) for file in files}
+    names = sorted(set(tasks.values()))
+    shown = ", ".join(name or root.name for name in names)
+    if task is None and len(names) > 1:
+        raise InputError(f"{root} has labels for {len(names)} tasks: {shown}. Choose one with --task.")
+    chosen = [file for file, name in tasks.items() if task in (None, name) or (len(names) == 1 and task in root.parts)]
+    if not chosen:
+        raise InputError(f"{root} has no labels for the task '{task}'. It has {shown}. Check --task.")
+    return chosen
+
+
+def read_labels(tables: list[SpecTable]) -> SpecTable:
+    """As one table, with `__patient`, `__predicted` and `__index`: the next day, as a prediction time is inclusive."""
+    first = tables[0]
+    name = (
+        first.table.name
+        if len(tables) == 1
+        else os.path.commonpath([Path(table.table.name).absolute() for table in tables])
+    )
+    frames = [
+        table.frame.with_columns(__patient=table.key("subject_id"), __predicted=moment(table, "prediction_time"))
+        for table in tables
+    ]
+    with naming(name):
+        labels = (
+            pl.concat(frames, how="diagonal_relaxed")
+            .filter(pl.col("__patient").ne_missing("subject_id"))
+            .drop_nulls("__patient")
+            .collect()
+        )
+    labels = labels.with_columns(__index=pl.col("__predicted").dt.date() + pl.duration(days=1))
+    if len(untimed := labels.filter(pl.col("__predicted").is_null())):
+        raise InputError(f"Row {untimed[ROW][0]} of {name} has no prediction_time that can be read. Correct it.")
+    if len(crowded := labels.filter(pl.col("__predicted").n_unique().over("__patient", "__index") > 1)):
+        raise InputError(
+            f"Row {crowded[ROW][0]} of {name} has a subject with two prediction times on one day. "
+            "Histories are kept by the day, so keep one for each subject and day."
+        )
+    merged = SpecTable(Table(name, labels.lazy(), checks=first.table.checks), first.reading)
+    other = next((column for column in _OTHER_LABELS if len(merged.sampled(merged.text(column)))), None)
+    if other and merged.sampled(merged.text("boolean_value")).is_empty() and not first.reading.label_column:
+        log.warning("%s has no boolean_value. If its %s has two values, give --label-column %s.", name, other, other)
+    return merged
