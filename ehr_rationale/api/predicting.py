@@ -17,7 +17,7 @@ from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import Scores, joined
 from ehr_rationale.model.predictions import predictions, score_examples
 from ehr_rationale.observer import Observer
-from ehr_rationale.reading import meds
+from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.runs.models import load_model
@@ -106,7 +106,7 @@ def predict_to(
             frames = observer.counting(predictions(model, cohort, all_codes, scorer))
             if as_meds:
                 risks = pl.concat(frame.drop("rationale") for frame in frames)
-                frames = iter([meds.as_predictions(risks, cohort.examples)])
+                frames = iter([as_predictions(risks, cohort.examples)])
             write_frames(frames, out)
             return len(cohort.examples)
 

@@ -15,6 +15,7 @@ class Delivery:
     files: list[File]  # of the cohort, less those that a layout has taken
     patients: list[File] = field(default_factory=list)
     enrolment: list[File] = field(default_factory=list)
+    sets_index: bool = False  # the study makes its own index dates, so no table need give them
     opened: dict[File, Table] = field(default_factory=dict)
 
     def table(self, file: File) -> Table:

@@ -142,9 +142,7 @@ def read(delivery: Delivery) -> Found | None:
         use = Use.PATIENTS if file in delivery.patients else Use.REGISTER
         if _is_cohort(table) and (clinical or use == Use.PATIENTS):
             found.taken.append(file)
-            found.tables += (
-                [] if table.table.is_empty else omop_people.cohorts(table, use, getattr(delivery, "sets_index", False))
-            )
+            found.tables += [] if table.table.is_empty else omop_people.cohorts(table, use, delivery.sets_index)
         elif use == Use.PATIENTS and table.has("person_id", "year_of_birth", "gender_concept_id"):
             found.taken.append(file)
             found.tables.append(replace(omop_people.person(table), use=use))
