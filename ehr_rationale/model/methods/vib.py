@@ -45,7 +45,7 @@ class Vib(Method):
     def _sparsity(self, batch: Batch, scores: Tensor) -> Tensor:
         """KL(Bernoulli(sigmoid(score)) || Bernoulli(share)), averaged over each example's units."""
         budget = self.settings.budget
-        counts = batch.units.sum(1, keepdim=True).clamp(min=1)
+        counts = batch.units.sum(1, keepdim=True).clamp(min=1).expand_as(scores)
         prior = (budget / counts).clamp(max=_MAX_PRIOR) if budget >= 1 else torch.full_like(scores, budget)
         return batch.unit_mean(kl_divergence(Bernoulli(logits=scores, validate_args=False), Bernoulli(prior)))
 
