@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.methods.base import task_loss
-from ehr_rationale.model.methods.causal import Causal
+from ehr_rationale.model.methods.causal import CausalRationalization
 from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.masks import top_units
 
@@ -15,7 +15,7 @@ def shuffled_batches(lengths: Array, size: int, rng: np.random.Generator) -> lis
     return np.split(rng.permutation(len(lengths)), range(size, len(lengths), size))
 
 
-def plain_loss(method: Causal, batch: Batch) -> Tensor:
+def plain_loss(method: CausalRationalization, batch: Batch) -> Tensor:
     """[B]. Round n flips the nth drawn unit of every example that has that many flips."""
     scores = method.selector(batch)
     loss = method.bottleneck_loss(batch, scores, method.predictor(batch, method.sample(batch, scores)))
@@ -26,6 +26,6 @@ def plain_loss(method: Causal, batch: Batch) -> Tensor:
         rows = np.flatnonzero(counts > number)
         flipped, part = kept.scatter(1, drawn[:, [number]], False)[rows], batch.take(rows)
         without = task_loss(method.predictor(part, flipped.float()), part)
-        term = method.settings.causal_weight * (whole[rows] - without) / counts[rows]
+        term = method.settings.causal_term.causal_weight * (whole[rows] - without) / counts[rows]
         loss = loss.index_add(0, torch.from_numpy(rows), term)
     return loss
