@@ -2,7 +2,7 @@
 
 import gc
 import hashlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +75,10 @@ def train(
 def _fit_and_save(
     task: Task, space: Workspace, sources: Sources, settings: Settings, accelerator: Accelerator, observer: Observer
 ) -> None:
-    given = on_main(accelerator, lambda: _read(task, space, sources, settings, observer))
-    method, history = fit_method(given, accelerator, observer, space.checkpoint("method"))
-    on_main(accelerator, lambda: _evaluate_and_save(task, method, history, space, observer))
+    with closing(task):
+        given = on_main(accelerator, lambda: _read(task, space, sources, settings, observer))
+        method, history = fit_method(given, accelerator, observer, space.checkpoint("method"))
+        on_main(accelerator, lambda: _evaluate_and_save(task, method, history, space, observer))
 
 
 def _task(sources: Sources, settings: Settings) -> Task:
