@@ -7,16 +7,10 @@ import click
 
 import ehr_rationale
 from ehr_rationale.cli import options
+from ehr_rationale.cli.exporting import export
+from ehr_rationale.cli.options import reading, scoring, study
 
-
-def export(frame: Any, out: Path | None, inputs: tuple[Path, ...] = ()) -> None:
-    from ehr_rationale.cli.console import notice
-    from ehr_rationale.exports import check_output, write_frames
-
-    if out:
-        check_output(out, inputs)
-        write_frames([frame], out)
-        notice(f"Wrote {out}.")
+TOP_IN_TERMINAL = 20
 
 
 @click.command()
@@ -24,21 +18,34 @@ def export(frame: Any, out: Path | None, inputs: tuple[Path, ...] = ()) -> None:
 @click.option(
     "--by", type=click.Choice(["code", "category", "ccs"]), default="code", show_default=True, help="Roll up."
 )
-@click.option("--top", type=click.IntRange(1), help="[default: 20 in the terminal, otherwise all]")
+@click.option("--top", type=click.IntRange(1), help=f"[default: {TOP_IN_TERMINAL} in the terminal, otherwise all]")
 @options.min_count
 @click.option("--out", type=options.PATH, help="Also write a .csv or .parquet file.")
 @options.as_json
-def drivers(out: Path | None, as_json: bool, top: int | None, min_count: int, **arguments: Any) -> None:
-    """Show the codes that drive risk across the cohort."""
+@reading.claims
+@study.enrolment
+@study.index_date
+@study.data_end
+@scoring.unfamiliar
+@options.split
+def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bool, **arguments: Any) -> None:
+    """Show the facts that drive risk, and which are confirmed on the test patients or on --cohort."""
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.grids import show_table
+    from ehr_rationale.evaluation.shortcuts import shortcuts
+    from ehr_rationale.exports import check_output
     from ehr_rationale.reports import evaluation_tables as tables
+    from ehr_rationale.runs.run import Run
 
-    found = ehr_rationale.drivers(top=top, min_count=min_count, **arguments)
+    if out:
+        check_output(out, [*cohort, *arguments["patients"], *arguments["enrolment"]], options=arguments)
+    opened, min_count = Run.open(run), arguments["min_count"]
+    found = ehr_rationale.drivers(opened.path, cohort=cohort or None, **arguments)
     export(found, out)
     if as_json:
         show_json(found.to_dicts())
-    elif found.is_empty():
+        return
+    if found.is_empty():
         notice(f"No code is in the rationales of {min_count} or more patients.")
-    else:
-        show_table(tables.drivers(found.head(top or 20).to_dicts(), min_count))
+    show_table(tables.drivers(found.head(arguments["top"] or TOP_IN_TERMINAL).to_dicts(), min_count))
+    show_table(tables.dropped({"dropped": shortcuts(opened.card, opened.tokenizer.vocabulary)}))

@@ -20,9 +20,8 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
     elif "macro_f1" in figures:
         show_table(tables.text_evaluation(figures))
     else:
-        for table in (
-            [tables.rationales(figures), tables.discrimination(figures)] if briefly else tables.evaluation(figures)
-        ):
+        main = (tables.dropped, tables.rationales, tables.discrimination)
+        for table in [table(figures) for table in main] if briefly else tables.evaluation(figures):
             show_table(table)
 
 

@@ -1,21 +1,57 @@
 """`drivers`: the reasons that the model gives across a cohort."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from ehr_rationale.api.evaluating import claims_given, scored_patients, was_trained_on
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.drivers import LEVELS, driver_table
-from ehr_rationale.evaluation.scored import MIN_COUNT
+from ehr_rationale.evaluation.drivers.headings import LEVELS
+from ehr_rationale.evaluation.drivers.reasons import Reasons
+from ehr_rationale.evaluation.drivers.table import driver_table
+from ehr_rationale.evaluation.scored import MIN_COUNT, Scored
+from ehr_rationale.observer import log
+from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE
 from ehr_rationale.runs.run import Run
+
+if TYPE_CHECKING:
+    from ehr_rationale.reading.tables import Inputs
 
 
 def drivers(
-    run: Path | str | None = None, *, by: str = "code", min_count: int = MIN_COUNT, top: int | None = None
+    run: Path | str | None = None,
+    *,
+    cohort: "Inputs | None" = None,
+    patients: "Inputs | None" = None,
+    enrolment: "Inputs | None" = None,
+    split: str | None = None,
+    by: str = "code",
+    min_count: int = MIN_COUNT,
+    top: int | None = None,
+    **options: Any,
 ) -> pl.DataFrame:
-    """The codes that drive risk, strongest first. `by` may also be "category" or "ccs"."""
+    """The facts that drive risk, strongest first. `by` may also be "category" or "ccs".
+
+    They are confirmed on the run's test patients or, given a labelled `cohort`, on those.
+    """
     if by not in LEVELS:
         raise InputError(f"Drivers can be rolled up by {', '.join(LEVELS)}, not by '{by}'.")
     opened = Run.open(run)
-    table = driver_table(opened.scores(), opened.cohort, by, min_count)
+    claims = claims_given(opened, cohort, patients, enrolment, options)
+    if claims is None and split is not None:
+        log.warning("The option split does not apply: it is for the files given with --cohort.")
+    if not opened.card.outcome.beats_chance:
+        log.warning("%s", NO_BETTER_THAN_CHANCE)
+    table = drivers_of(opened, scored_patients(opened, claims, claims and split, options), by, min_count)
     return table if top is None else table.head(top)
+
+
+def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_COUNT) -> pl.DataFrame:
+    """`scored` is an external cohort, or else the run's test split, and then the run's whole cohort is described."""
+    if scored.is_external:
+        reasons = Reasons.of(scored.cohort, scored.scores, run.tokenizer)
+    else:
+        reasons = Reasons.of(run.cohort, run.predictions().select("risk", "rationale").collect(), run.tokenizer)
+    held_out = scored.scores.filter(~was_trained_on(run, scored.cohort))
+    return driver_table(reasons, held_out, run.card, by, min_count)

@@ -13,6 +13,7 @@ from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weight
 from ehr_rationale.evaluation.performance import evaluation
 from ehr_rationale.evaluation.results import Smuggling, public
 from ehr_rationale.evaluation.scored import EXTERNAL, MIN_COUNT, Scored
+from ehr_rationale.evaluation.shortcuts import shortcuts
 from ehr_rationale.observer import log
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
@@ -90,6 +91,7 @@ def figures_of(
     if len(scored.scores):
         found = evaluation(scored, thresholds, min_count)
         figures = public(found) | {"verdict": rival_verdict(found)}
+    figures["dropped"] = shortcuts(run.card, run.tokenizer.vocabulary)
     if scored.is_external:
         return figures | {"shift": shift(run, scored, min_count)}
     audits = {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}

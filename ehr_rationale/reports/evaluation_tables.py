@@ -1,9 +1,11 @@
 """The tables of `evaluate`, `drivers` and `compare`, which the terminal and the HTML report both show."""
 
+import math
 from collections.abc import Iterator
 
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE, NAMES
 from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS
+from ehr_rationale.reports.readings import amount
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.verdicts import audit_verdict
 from ehr_rationale.reports.wording import MISSING, counted, figure, percent
@@ -126,6 +128,16 @@ def sites(figures: Figures) -> Table:
     return Table("By site", header, rows, _group_note(figures))
 
 
+def dropped(figures: Figures) -> Table:
+    def at_sites(effects: dict[str, float | None]) -> str:
+        known = {site: math.exp(effect) for site, effect in effects.items() if effect is not None}
+        return "; ".join(f"{site}: {ratio:.1f}" for site, ratio in known.items())
+
+    rows = [[f"{fact['code']} {fact['description']}", at_sites(fact["effects"])] for fact in figures["dropped"]]
+    note = "The model never reads these. A site with too few patients who have one is not named."
+    return Table("Dropped, because the effect differs between sites", ["", "Odds ratio at each site"], rows, note, 2)
+
+
 def rationales(figures: Figures) -> Table:
     found, audit = figures["rationales"], figures.get("faithfulness", {})
     rows = [
@@ -203,8 +215,8 @@ def shift(figures: Figures) -> Table:
 
 
 def evaluation(figures: Figures) -> Iterator[Table]:
-    always = (discrimination, calibration, deciles, thresholds, subgroups, sites, rationales, by_size, necessity)
-    yield from (table(figures) for table in always)
+    always = (discrimination, calibration, deciles, thresholds, subgroups, sites, dropped)
+    yield from (table(figures) for table in (*always, rationales, by_size, necessity))
     yield from (table(figures) for name, table in (("leaks", leaks), ("shift", shift)) if name in figures)
 
 
@@ -232,32 +244,46 @@ def text_evaluation(figures: Figures) -> Table:
     return Table(f"Results on {figures['examples']:,} documents", ["", "Model", "Select everything", "TF-IDF"], rows)
 
 
-def drivers(found: list[Figures], min_count: int) -> Table:
-    rows = [
-        [
-            row["code"],
-            row["description"] + "".join(f" [likely proxy: {proxy['code']}]" for proxy in row["proxies"]),
-            percent(row["share"]),
-            figure(
-                100 * row["effect"], row["effect_low"] and [100 * row["effect_low"], 100 * row["effect_high"]], "+.1f"
-            ),
-            "hidden" if row["cases"] is None else f"{row['cases']:,} / {row['controls']:,}",
-            MISSING if row["days_before"] is None else f"{row['days_before']:.0f}",
-        ]
-        for row in found
+def _driver_words(row: Figures) -> str:
+    notes = []
+    values = " or ".join(amount(row[side]) for side in ("low_value", "high_value") if row[side] is not None)
+    if values:
+        course = f" and {row['course']}" if row["course"] else ""
+        notes.append(f"raises at about {values} {row['unit']}".strip() + course)
+    if row["typical"] is not None:
+        notes.append(f"typical {amount(row['typical'])} {'' if values else row['unit']}".strip())
+    related = {
+        "also": row["also_recorded_as"],
+        "cannot be told from": [twin["code"] for twin in row["twins"]],
+        "likely proxy:": [proxy["code"] for proxy in row["proxies"]],
+    }
+    notes += [f"{relation} {', '.join(codes)}" for relation, codes in related.items() if codes]
+    description = "" if row["description"].lower() == row["code"].lower() else row["description"]
+    return f"{description} [{'; '.join(notes)}]".strip() if notes else str(description)
+
+
+def _driver_cells(row: Figures) -> list[str]:
+    is_tested = row["q_value"] is not None
+    interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_tested else None
+    return [
+        percent(row["share"]),
+        figure(100 * row["effect"], interval, "+.1f"),
+        "yes" if row["confirmed"] else "no" if is_tested else "too few",
+        "hidden" if row["cases"] is None else f"{row['cases']:,} / {row['controls']:,}",
+        MISSING if row["days_before"] is None else f"{row['days_before']:.0f}",
     ]
+
+
+def drivers(found: list[Figures], min_count: int) -> Table:
+    rows = [[row["code"], _driver_words(row), *_driver_cells(row)] for row in found]
     note = (
-        "Effect: mean change in risk, in points, where the code is shown. Days: median from its last date to the index "
-        f"date. A likely proxy travels with the code but adds nothing. Counts under {min_count} are hidden. "
-        "These are the model's reasons, not proof of cause."
+        "Effect: mean change in risk, in points, where it is shown. Confirmed: it holds beside the other reasons on "
+        "patients the model was not fitted to, at a false discovery rate of 5%; they also give the interval. Days: "
+        "median from its last date to the index date. A likely proxy travels with it and is seldom shown. Counts under "
+        f"{min_count} are hidden. These are the model's reasons, not proof of cause."
     )
-    return Table(
-        "Drivers of risk",
-        ["Code", "Description", "Shown in", "Effect (95% interval)", "Cases / controls", "Days"],
-        rows,
-        note,
-        2,
-    )
+    header = ["Code", "Description", "Shown", "Effect (95% interval)", "Confirmed", "Cases/controls", "Days"]
+    return Table("Drivers of risk", header, rows, note, 2)
 
 
 def comparison(found: list[Figures]) -> Table:

@@ -25,6 +25,7 @@ FINISHED, STARTED = "run.json", "started.json"
 MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"
 PREDICTIONS, BASELINES, REGRESSION = "predictions.parquet", "baselines.parquet", "regression.parquet"
 LOST_ROWS, DOCUMENTS = "lost_rows.csv", "documents.parquet"
+CONFIRMED = "confirmed.json"  # in MODEL
 SEARCH_DEPTH = 4
 _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
@@ -97,6 +98,13 @@ class Run:
             return None
         cohort = replace(self.cohort, codes=format_1.respelled(self.cohort.codes))
         return Profile.of(cohort, self.tokenizer, self.predictions(), self.card.settings.training)
+
+    @cached_property
+    def confirmed(self) -> dict[int, bool]:
+        """By token: whether the fact held as a reason on the test patients. One that was not tested is absent."""
+        path = self.model_folder / CONFIRMED
+        saved = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+        return {int(token): held for token, held in saved.items()}
 
     def file(self, name: str) -> Path:
         if not self.is_whole:
