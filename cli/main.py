@@ -12,10 +12,12 @@ from ehr_rationale.cli.commands import (
     drivers,
     evaluate,
     explain,
+    monitor,
     plan,
     predict,
     prepare,
     pretrain,
+    recalibrate,
     report,
     simulate,
     train,
@@ -37,6 +39,8 @@ COMMANDS = [
     drivers.drivers,
     worklist.worklist,
     report.report,
+    monitor.monitor,
+    recalibrate.recalibrate,
 ]
 
 

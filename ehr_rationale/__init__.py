@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from ehr_rationale.api.evaluating import evaluate
     from ehr_rationale.api.explaining import explain
     from ehr_rationale.api.histories import histories
+    from ehr_rationale.api.monitoring import monitor
     from ehr_rationale.api.predicting import predict
     from ehr_rationale.api.preparing import plan, prepare
     from ehr_rationale.api.pretraining import pretrain
+    from ehr_rationale.api.recalibrating import recalibrate
     from ehr_rationale.api.reporting import report
     from ehr_rationale.api.simulating import simulate
     from ehr_rationale.api.summarising import worklist
@@ -37,10 +39,12 @@ __all__ = [
     "evaluate",
     "explain",
     "histories",
+    "monitor",
     "plan",
     "predict",
     "prepare",
     "pretrain",
+    "recalibrate",
     "report",
     "simulate",
     "train",
@@ -55,9 +59,11 @@ _MODULES = {
     "explain": "explaining",
     "histories": "histories",
     "plan": "preparing",
+    "monitor": "monitoring",
     "predict": "predicting",
     "prepare": "preparing",
     "pretrain": "pretraining",
+    "recalibrate": "recalibrating",
     "report": "reporting",
     "simulate": "simulating",
     "train": "training",

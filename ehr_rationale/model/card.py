@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.model.outcome import Outcome
+from ehr_rationale.model.recalibration import Recalibration
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.base import Frozen
 from ehr_rationale.tokens.spec import FactSpec
@@ -32,6 +33,7 @@ class Card(Frozen):
     spec: FactSpec | None = None
     classes: tuple[str, ...] = ("control", "case")
     outcome: Outcome = Outcome()
+    recalibration: Recalibration | None = None
     dropped: tuple[DroppedFact, ...] = ()
     # Pairs of tokens that travel together so closely that the data cannot say which of them is the reason.
     twins: tuple[tuple[int, int], ...] = ()

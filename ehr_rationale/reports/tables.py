@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ehr_rationale.reports.wording import FOOTER, figure, percent
+from ehr_rationale.reports.wording import figure
 
 if TYPE_CHECKING:
     from ehr_rationale.reports.page import PatientPage
@@ -25,17 +25,6 @@ def flow(steps: list[Figures]) -> Table:
         for step in steps
     ]
     return Table("From rows to patients", ["", "Count"], rows)
-
-
-def worklist(found: list[Figures]) -> Table:
-    rows = []
-    for row in found:
-        reasons = [text for name, text in row.items() if name.startswith("reason") and text] or [
-            "No code raises the risk"
-        ]
-        reasons += ["Too little history"] * row["thin_history"]
-        rows += [[row["patient_id"], percent(row["risk"]), reasons[0]], *(["", "", reason] for reason in reasons[1:])]
-    return Table("Patients at highest risk", ["Patient", "Risk", "Top reasons"], rows, FOOTER, 3)
 
 
 def left_out(page: "PatientPage") -> Iterator[Table]:

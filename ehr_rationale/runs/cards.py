@@ -16,6 +16,10 @@ def is_format_1(folder: Path) -> bool:
     return bool(read_versioned(folder / MANIFEST)["format"] == 1)
 
 
+def sealed_files(folder: Path) -> list[str]:
+    return list(read_versioned(folder / MANIFEST)["files"])
+
+
 def read_card(folder: Path) -> Card:
     content = unseal(folder / MANIFEST)
     try:

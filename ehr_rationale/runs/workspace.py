@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ehr_rationale.drafts import PREFIX, blaming_a_full_disk
+from ehr_rationale.drafts import PREFIX, blaming_a_full_disk, draft_folder
 from ehr_rationale.errors import EhrRatError, InputError, RunError
 from ehr_rationale.files import write_json
 from ehr_rationale.manifest import FORMAT, read_versioned, seal
@@ -101,6 +101,21 @@ def seal_run(folder: Path) -> None:
     left_out = (WORK, MODEL, LOCK, STARTED)
     files = [path for path in folder.rglob("*") if path.relative_to(folder).parts[0] not in left_out]
     seal(folder / FINISHED, [*files, folder / MODEL / MANIFEST], {})
+
+
+@contextmanager
+def new_run(out: Path) -> Iterator[Path]:
+    """For a run that is made at one go: a draft, which takes its name once it is complete."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise RunError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
+    out = out.resolve()
+    with draft_folder(out) as draft:
+        yield draft
+        seal_run(draft)
+        draft.chmod(0o700)
+        if out.exists():
+            out.rmdir()
+        draft.rename(out)
 
 
 def _check_free(folder: Path, resume: bool) -> None:

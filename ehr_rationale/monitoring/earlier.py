@@ -1,0 +1,62 @@
+"""An earlier `predict` file: who has become a high risk since, and by which facts."""
+
+import json
+from typing import Any
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.tables import Input, naming, open_table
+from ehr_rationale.reading.values import patient_ids, tidy
+from ehr_rationale.settings.reading import Reading
+
+Reason = dict[str, Any]
+_NEEDED = ("patient_id", "risk", "rationale")
+_REMEDY = "Give --since a file as `predict` wrote it."
+
+
+def read_earlier(source: Input) -> pl.DataFrame:
+    """`patient_id`, `earlier_risk` and `earlier_rationale`, for those in the study on their latest index date."""
+    table = open_table(source, Reading(), Scratch())
+    if missing := [name for name in _NEEDED if name not in table.header]:
+        raise InputError(f"{table.name} has no {' or '.join(missing)} column. {_REMEDY}")
+    optional = {
+        name: pl.col(name) if name in table.header else pl.lit(None) for name in ("index_date", "outside_study")
+    }
+    with naming(table.name):
+        rows = table.frame.select(*_NEEDED, **optional).collect()
+    rows = rows.with_columns(
+        patient_ids(rows["patient_id"], table.name),
+        tidy(rows["outside_study"], table.name),
+        pl.col("risk").cast(pl.Float64, strict=False),
+        pl.col("index_date").cast(pl.String).str.head(10).str.to_date("%F", strict=False),
+    )
+    if not rows["risk"].is_between(0, 1).fill_null(False).all():
+        raise InputError(f"{table.name} has a risk that is not a number from 0 to 1. {_REMEDY}")
+    latest = rows.sort("index_date", maintain_order=True).unique("patient_id", keep="last")
+    inside = latest.filter(pl.col("outside_study").is_null())
+    return inside.select("patient_id", earlier_risk="risk", earlier_rationale="rationale")
+
+
+def _fact(reason: Reason) -> tuple[str, str]:
+    return reason["code_system"], reason["code"]
+
+
+def _last_record(reason: Reason) -> tuple[list[str], list[float]]:
+    return [str(day)[:10] for day in reason["dates"][-1:]], list(reason.get("values", [])[-1:])
+
+
+def new_facts(raising: list[Reason], earlier: list[Reason] | str | None) -> list[Reason]:
+    """Those that were not reasons before, or were recorded again and now count for more. The greatest gain is first."""
+    try:
+        reasons = json.loads(earlier) if isinstance(earlier, str) else earlier
+        before = {_fact(reason): (_last_record(reason), reason["effect"]) for reason in reasons or []}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"An earlier rationale cannot be read. {_REMEDY}") from error
+
+    def gain(reason: Reason) -> float:
+        record, effect = before.get(_fact(reason), (None, 0))
+        return 0 if record == _last_record(reason) else float(reason["effect"] - effect)
+
+    return sorted((reason for reason in raising if gain(reason) > 0), key=gain, reverse=True)
