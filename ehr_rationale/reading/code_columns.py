@@ -12,8 +12,9 @@ from ehr_rationale.reading.tables import Table
 # Whole names, without case or punctuation. A group is the system that the name states.
 _NAMES = (
     (r"(icd9)dgnscd\d+", DIAGNOSIS),
-    (r"icd(?:dgns)cd\d+|code\d*|conditionsourcevalue|icdcode", DIAGNOSIS),
+    (r"icd(?:dgns)cd\d+|codes?\d*|conditionsourcevalue|icdcode", DIAGNOSIS),
     (r"(icd9|icd10)(?:cm)?(?:code)?\d*", DIAGNOSIS),
+    (r"i10(?:dx|ecause)\d+|pdx", DIAGNOSIS),
     (r"(?:dx|diag|diagnosis|icd)(?:code|cd)?\d*", DIAGNOSIS),
     (r"(icd9)prcdrcd\d+", PROCEDURE),
     (r"icdprcdrcd\d+|proceduresourcevalue|(?:px|proc|procedure)(?:code|cd)?\d*", PROCEDURE),
@@ -29,7 +30,7 @@ _CLAIM_DIAGNOSIS = (
 _HINTS = (
     (r"\b(ms|apr)?drg\b", DIAGNOSIS, "DRG"),
     (r"\brev(enue)?\b", PROCEDURE, "REVENUE"),
-    (r"proc|cpt|hcpcs", PROCEDURE, None),
+    (r"proc|cpt|hcpcs|opcs|opertn", PROCEDURE, None),
     (r"\b(ndc|drug|rx)\b", DRUG, None),
     (r"\b(loinc|lab)\b", MEASUREMENT, None),
 )
@@ -40,6 +41,13 @@ def _by_name(column: str) -> CodeColumn | None:
         if match := re.fullmatch(pattern, simplified(column)):
             return CodeColumn(column, kind, match.group(1) if match.groups() else None)
     return None
+
+
+def hints_at_codes(column: str) -> bool:
+    """Whether a name speaks of procedures, drugs or another kind of code that values alone cannot show."""
+    words = phrase(column)
+    is_hinted = any(re.search(pattern, words) for pattern, _, _ in _HINTS) or re.search("snomed|rxnorm|atc\\b", words)
+    return bool(is_hinted) and not re.search(r"date|time|amount|cost|charge|paid|count|value|qty|quantity", words)
 
 
 def is_named_for_codes(column: str) -> bool:
@@ -69,6 +77,9 @@ def _suggested(table: Table, sample: Sample, free: list[str]) -> list[str]:
     plausible += [column for column in worded if sample.holds_codes(column)]
     # Words beside codes are their titles. Alone, they are the user's own codes.
     coded = [column for column in plausible if _described(column).kind != DIAGNOSIS or not sample.is_prose(column)]
+    # One or two characters beside ICD codes are a category, such as a diagnosis's type.
+    if any(map(sample.holds_codes, coded)):
+        coded = [column for column in coded if not sample.is_brief(column)]
     kept = set(coded or plausible or named)
     kept |= {column for column in named if sample.is_empty(column)}
     kept |= {column for column in worded if kept and sample.is_empty(column)}
@@ -79,15 +90,15 @@ def _suggested(table: Table, sample: Sample, free: list[str]) -> list[str]:
 
 def _positions(columns: list[CodeColumn]) -> dict[str, int]:
     """In a wide file a diagnosis column's number is its position, unless another column is the principal one."""
-    words = {column.name: phrase(column.name) for column in columns if column.kind == DIAGNOSIS}
-    words = {name: text for name, text in words.items() if re.search(r"\b(diagnosis|icd|ecode|cause)\b", text)}
+    words = {c.name: phrase(c.name).replace("pdx", "principal diagnosis") for c in columns if c.kind == DIAGNOSIS}
+    words = {name: text for name, text in words.items() if re.search(r"\b(diagnosis|icd|ecode|e?cause)\b", text)}
     principal = [name for name, text in words.items() if "principal" in text]
     numbers = {name: int(n[1]) for name, text in words.items() if (n := re.search(r"(?<!^icd) (\d{1,3})$", text))}
     if not principal and len(numbers) < 2 and 1 not in numbers.values():
         return {}
     places = {name: numbers.get(name, 1) + (0 in numbers.values()) for name in words}
     is_lesser = {
-        name: bool(principal or re.search(r"\b(secondary|e|ecode|cause|line)\b", words[name])) for name in words
+        name: bool(principal or re.search(r"\b(secondary|e|ecode|e?cause|line)\b", words[name])) for name in words
     }
     return {name: 1 if name in principal else max(place, 1 + is_lesser[name]) for name, place in places.items()}
 

@@ -14,7 +14,13 @@ EPOCHS = {"sas": dt.date(1960, 1, 1), "excel": dt.date(1899, 12, 30), "unix": dt
 DAY_SECONDS = 86_400
 # MIMIC shifts its dates into the 2100s and 2200s. Anything later is a placeholder such as 9999-12-31.
 FIRST_DAY, LAST_DAY = dt.date(1880, 1, 1), dt.date(2400, 1, 1)
+# What databases, spreadsheets and UK Biobank write where a date is unknown.
+PLACEHOLDERS = [
+    dt.date(1899, 12, 30), dt.date(1899, 12, 31), dt.date(1900, 1, 1), dt.date(1901, 1, 1), dt.date(1902, 2, 2),
+    dt.date(1903, 3, 3), dt.date(1904, 1, 1),
+]  # fmt: skip
 _TIME = r"(?i)[T :]\s*\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d{2}(:?\d{2})?)?$"
+_NEVER = r"^(999\d|8888)|(0101|1231)$"  # any other day so far ahead is a slip of the hand
 _NUMERIC = re.compile(r"(\d{1,2}) (\d{1,2}) (\d{4}|\d{2})")
 _SERIAL = re.compile(r"-?\d{1,13}(\.\d+)?")
 _COMPACT = re.compile(r"(18|19|2[0-3]|99|00)\d{6}")
@@ -121,7 +127,9 @@ class DateReader:
     def is_unreadable(self, column: pl.Series) -> pl.Series:
         """Filled in, but no day. A placeholder far in the future, such as 9999-12-31, is read as 'never'."""
         is_filled = column.is_not_null() if column.dtype.is_temporal() else self._texts(column).is_not_null()
-        return is_filled & (self._read(column) < FIRST_DAY).fill_null(True)
+        days = self._read(column)
+        is_never = days.dt.strftime("%Y%m%d").str.contains(_NEVER)
+        return is_filled & ((days < FIRST_DAY) | ((days > LAST_DAY) & ~is_never)).fill_null(True)
 
     @staticmethod
     def within_range(days: pl.Expr) -> pl.Expr:

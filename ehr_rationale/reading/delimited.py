@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from ehr_rationale.settings.reading import Reading
 SEPARATORS = ",\t;|"
 TITLE_ROWS = 50
 SAMPLE_CHARACTERS = 1 << 20
-MAX_CELLS_EXAMINED = 10_000
+MAX_ROWS_EXAMINED = 10_000
 
 
 def _codec(encoding: str) -> str:
@@ -65,8 +64,10 @@ def _find_header(lines: list[str], reading: Reading) -> tuple[int, str]:
     return row, mark
 
 
-def _shape(text: str) -> str:
-    return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", text.strip('" ')))
+def _is_alike(fields: list[str], cells: list[str | None]) -> bool:
+    """Whether text has digits in the same places as a row's cells, wherever both are filled."""
+    pairs = [(field, cell) for field, cell in zip(fields, cells, strict=False) if field.strip() and cell]
+    return bool(pairs) and all(any(map(str.isdigit, field)) == any(map(str.isdigit, cell)) for field, cell in pairs)
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Delimited:
             top = text.read(SAMPLE_CHARACTERS).removeprefix("\ufeff")
         if not top.strip():
             return None
+        if "\0" in top.partition("\n")[0]:
+            raise UnicodeError  # no column's name has one, but UTF-16 without its mark is valid UTF-8
         newline = "\n" if "\n" in top or "\r" not in top else "\r"
         title_rows, separator = _find_header([line.strip("\r") for line in top.split(newline, TITLE_ROWS)], reading)
         content = _as_utf8(file, reading.encoding, scratch)
@@ -105,32 +108,31 @@ class Delimited:
             glob=False,
         )
 
+    def _rows_of_several_lines(self) -> pl.DataFrame:
+        rows, lines = (self.scan(quoted).select(pl.len()).collect().item() for quoted in (True, False))
+        if rows == lines:
+            return pl.DataFrame()
+        is_broken = pl.any_horizontal(pl.col(pl.String).str.contains(self.newline, literal=True))
+        numbered = self.scan().with_row_index("__row", self.title_rows + 2)
+        return numbered.filter(is_broken).head(MAX_ROWS_EXAMINED).collect(engine="streaming")
+
     def verify(self) -> None:
-        """Report rows that a stray quote has made part of one value. Only a file with fewer rows than lines has any."""
+        """Report rows that a stray quote has made part of one value, and let a note of several lines be."""
         with naming(self.name):
-            rows, lines = (self.scan(quoted).select(pl.len()).collect().item() for quoted in (True, False))
-            if rows == lines:
-                return
-            breaks = pl.all().str.contains(self.newline, literal=True)
-            numbered = (
-                self.scan()
-                .with_columns(__broken=pl.any_horizontal(breaks))
-                .with_row_index("__row", self.title_rows + 2)
-            )
-            broken = numbered.filter("__broken").drop("__broken").head(MAX_CELLS_EXAMINED).collect(engine="streaming")
+            broken = self._rows_of_several_lines()
         doubtful = []
         for row, *cells in broken.iter_rows():
-            for cell in cells:
+            for place, cell in enumerate(cells):
                 if not cell or self.newline not in cell or cell.count(self.separator) < max(1, len(cells) - 1):
                     continue
                 # A swallowed row starts as the row before it did.
-                opening = cell.split(self.newline)[1].split(self.separator)[0]
-                if _shape(opening) == _shape(cells[0] or "").partition(self.separator)[0]:
+                own, following, *_ = (line.split(self.separator) for line in cell.split(self.newline, 2))
+                if len(own) == len(cells) - place and _is_alike(following, [*cells[:place], *own]):
                     raise InputError(f"Cannot read row {row} of {self.name}: {STRAY_QUOTE}.")
-                doubtful += [row] if cell.count(self.separator) == cell.count(self.newline) * (len(cells) - 1) else []
+                if len(own) == len(cells) - place and len(following) > place:
+                    doubtful.append(row)
         if doubtful:
             log.warning(
                 "Row %s of %s has a quoted value of several lines, which could be rows swallowed by a stray quote.",
-                doubtful[0],
-                self.name,
-            )
+                doubtful[0], self.name,
+            )  # fmt: skip

@@ -16,7 +16,7 @@ from ehr_rationale.reading.planning import Planner
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources import Source
 from ehr_rationale.reading.stated import Use
-from ehr_rationale.reading.tables import Inputs, files_of, open_table
+from ehr_rationale.reading.tables import Inputs, files_of, listed, open_table
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.plan import Plan
 from ehr_rationale.settings.reading import Reading
@@ -35,6 +35,7 @@ class Extract:
     enrolment: list[Source] = field(default_factory=list)
     terms: list[Dictionary | pl.DataFrame | pl.LazyFrame] = field(default_factory=list)  # the user's come first
     plan: dict[str, Any] = field(default_factory=dict)  # how each file is read, ready for JSON
+    names_enrolment: bool = False  # the user gave --enrolment, as against finding it among the files
     is_population: bool = False  # where outcomes come from claims, people in a register count even with no claim
 
     def all(self) -> list[Source]:
@@ -50,7 +51,7 @@ class Extract:
 
 def planned(
     cohort: Inputs, patients: Inputs | None, enrolment: Inputs | None, settings: Settings, scratch: Scratch,
-    demanded: Reading | None = None,
+    demanded: Reading | None = None, is_thorough: bool = False,
 ) -> tuple[Planner, Plan]:  # fmt: skip
     """`demanded` is the part of the reading that the user asked for this time, where the rest comes from a run."""
     reading, split_by = settings.reading, settings.design.split_by
@@ -61,7 +62,11 @@ def planned(
     given = [files_of(inputs) for inputs in (cohort, patients, enrolment)]
     files = [file for group in given for file in group]
     sets_index = bool(settings.design.index_date or settings.design.index_codes)
-    planner = Planner(Delivery(reading, scratch, given[0], given[1], given[2], sets_index), is_inherited=asked.plan is None)
+    planner = Planner(
+        Delivery(reading, scratch, given[0], given[1], given[2], sets_index),
+        is_inherited=asked.plan is None,
+        is_thorough=is_thorough,
+    )
     plan = planner.plan(settings.design)
     if planner.tables:
         unmatched.check_columns(asked, planner.tables, split_by)
@@ -83,14 +88,15 @@ def gather(
     cohort: Inputs, patients: Inputs | None, enrolment: Inputs | None, settings: Settings, scratch: Scratch,
     demanded: Reading | None = None,
 ) -> Extract:  # fmt: skip
-    planner, plan = planned(cohort, patients, enrolment, settings, scratch, demanded)
+    planner, plan = planned(cohort, patients, enrolment, settings, scratch, demanded, is_thorough=True)
     _announce(plan)
     reading = planner.delivery.reading
     skipped = {entry.file for entry in plan.tables if entry.use == Use.SKIP}
     for table in planner.delivery.opened.values():
-        for check in () if table.name in skipped else table.checks:
-            check()
-    extract = Extract(plan=plan.as_json(), is_population=bool(settings.design.outcome))
+        if table.name not in skipped:
+            table.verify()
+    extract = Extract(plan=plan.as_json(), names_enrolment=bool(listed(enrolment)))
+    extract.is_population = bool(settings.design.outcome)
     by_use = {Use.CLAIMS: extract.claims, Use.PATIENTS: extract.patients, Use.REGISTER: extract.registers}
     for stated in planner.tables:
         source = Source(stated.table, stated.columns, reading, scratch)

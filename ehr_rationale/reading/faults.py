@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import lzma
 import re
 import zipfile
 import zlib
@@ -16,7 +17,8 @@ STRAY_QUOTE = (
     'a stray quote (") runs on into the rows after it. Correct it, or give --no-quotes if quotes are plain text here'
 )
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_FAULTS = (pl.exceptions.PolarsError, OSError, EOFError, UnicodeError, csv.Error, zipfile.BadZipFile, zlib.error)
+_UNPACKING = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_FAULTS = (pl.exceptions.PolarsError, OSError, UnicodeError, csv.Error, *_UNPACKING)
 
 
 def _explained(file: str, error: Exception) -> str:
@@ -27,7 +29,8 @@ def _explained(file: str, error: Exception) -> str:
         return "There is no room left for the working files beside --out. Free some space or choose another place."
     if isinstance(error, UnicodeError) or "invalid utf-8" in text:
         return (
-            f"{file} is not in the expected encoding. Give --encoding, such as cp1252 or utf-16, or save it as UTF-8."
+            f"{file} is not in the expected encoding. Give --encoding, such as cp1252 or utf-16, or save it as UTF-8. "
+            "If it is no text file, its name must end in what it is, such as .zip, .gz or .parquet."
         )
     if text.startswith(("CSV malformed", 'could not parse `"')):
         return f"Cannot read {file}: {STRAY_QUOTE}."

@@ -1,14 +1,16 @@
 """What a path holds: a file, the members of a zip, or a folder's files, with a table's parts as one."""
 
+import bz2
 import gzip
+import lzma
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 from urllib.parse import unquote
 
 import polars as pl
@@ -19,7 +21,9 @@ from ehr_rationale.reading.scratch import Scratch
 
 PARQUET, EXCEL, SAS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls"), (".sas7bdat", ".xpt")
 DELIMITED = (".csv", ".tsv", ".txt", ".psv", ".tab", ".dat")
-READABLE = (*PARQUET, *EXCEL, *SAS, *DELIMITED)
+ARROW = (".arrow", ".feather", ".ipc")
+READABLE = (*PARQUET, *ARROW, *EXCEL, *SAS, *DELIMITED)
+_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What `prepare` writes beside a cohort, and what marks a run's folder.
 FLOW_ENDING, LOST_ROWS_ENDING = ".flow.json", ".lost_rows.csv"
 _RUN_MARKS = ("run.json", "started.json")
@@ -31,8 +35,12 @@ _HIVE_PART = re.compile(r"(part|data)?[-_]?[\d_]*(-.*)?|[0-9a-f]{32}(-\d+)?")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def _unpacked_name(path: Path) -> str:
+    return (path.stem if path.suffix.lower() in _COMPRESSED else path.name).lower()
+
+
 def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(_unpacked_name(path)).suffix
 
 
 def beside(out: Path, ending: str) -> Path:
@@ -57,8 +65,7 @@ class File:
 
     @property
     def stem(self) -> str:
-        name = self.path.name.lower().removesuffix(".gz").removesuffix(self.suffix)
-        return name.removesuffix(".snappy")
+        return _unpacked_name(self.path).removesuffix(self.suffix).removesuffix(".snappy")
 
     @property
     def is_table(self) -> bool:
@@ -83,13 +90,15 @@ class File:
             return archive.open(self.path.relative_to(self.archive).as_posix())
 
     def open(self) -> IO[bytes]:
-        if self.path.suffix.lower() != ".gz":
+        if (decompressing := _COMPRESSED.get(self.path.suffix.lower())) is None:
             return self._stored()
-        return cast(IO[bytes], gzip.open(self._stored() if self.archive else self.path))
+        return cast(IO[bytes], decompressing(self._stored() if self.archive else self.path))
 
     def content(self, scratch: Scratch) -> Path | bytes:
-        """The file as a library can read it. A zip's member is unpacked."""
-        if self.archive is None:
+        """The file as a library can read it. What Polars cannot stream as it lies is unpacked."""
+        ending = self.path.suffix.lower()
+        is_gzipped_text = ending == ".gz" and self.suffix not in (*PARQUET, *ARROW, *EXCEL, *SAS)
+        if self.archive is None and (ending not in _COMPRESSED or is_gzipped_text):
             return self.path
         with self.open() as member:
             if (copy := scratch.path(self.suffix)) is None:
@@ -155,6 +164,8 @@ def files_at(path: Path) -> list[File]:
         else:
             parts.setdefault(table, []).append(file)
     files += [File(table, parts=tuple(pieces)) for table, pieces in parts.items()]
+    if path.is_file() and len(files) == 1 and not files[0].suffix:
+        return [replace(files[0], is_named=True)]  # whoever names a zip of one file names that file
     if not files:
-        raise InputError(f"{path} holds no data file. Those read are {', '.join(READABLE)}, gzipped or zipped too.")
+        raise InputError(f"{path} holds no data file. Those read are {', '.join(READABLE)}, compressed or zipped too.")
     return files

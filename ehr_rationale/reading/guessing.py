@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from ehr_rationale.reading.choices import chosen_roles
 from ehr_rationale.reading.code_columns import asked_for, code_columns, is_named_for_codes, with_system_column
 from ehr_rationale.reading.columns import ENROLMENT_ROLES, GROUP, PERSON_ROLES, ROW_ROLES, Columns
 from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.names import is_first_day, is_header, simplified
+from ehr_rationale.reading.names import is_admission, is_first_day, is_header, phrase, simplified
 from ehr_rationale.reading.sample import Sample
 from ehr_rationale.reading.stated import Stated, Use
 from ehr_rationale.reading.tables import Table
@@ -25,6 +26,10 @@ _NEEDS = {
     "year": "months",
 }  # fmt: skip
 _FACTS = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death", "followup_days")
+
+
+def _is_discharge(column: str) -> bool:
+    return bool(re.search("disch|dschrg", column.lower()))
 
 
 class _Guess:
@@ -48,12 +53,26 @@ class _Guess:
             if role not in _ONLY_WHEN_ASKED and (role not in _NEEDS or _NEEDS[role] in self.roles):
                 self.offer(role, self.candidates(role))
 
-    def as_claims(self, with_cost: bool) -> None:
-        dates = sorted(self.candidates("date"), key=lambda name: (is_first_day(name), self.sample.is_empty(name)))
+    def _date_claims(self) -> None:
+        dates = self.candidates("date")
+        first_days = [name for name in dates if is_first_day(name)]
+        # Beside an admission date that it repeats, `date` is that, and the discharge is the day to go by.
+        if any(map(_is_discharge, dates)):
+            admissions = list(filter(is_admission, first_days))
+            copies = [name for name in dates if any(self.sample.agrees(name, other) for other in admissions)]
+            first_days += [name for name in copies if not _is_discharge(name)]
+        dates.sort(key=lambda name: (name in first_days, self.sample.is_empty(name)))
         self.offer("date", dates)
+        if not dates or "date" in self.chosen:
+            return
         # Only stays have a discharge date. The claims beside them have another.
-        if "date" not in self.chosen and re.search("disch|dschrg", self.roles.get("date", "").lower()):
-            self.offer("fallback_date", [name for name in dates[1:] if not is_first_day(name)])
+        if self.sample.is_empty(dates[0]):
+            self.offer("fallback_date", [name for name in dates[1:] if not self.sample.is_empty(name)])
+        elif _is_discharge(dates[0]):
+            self.offer("fallback_date", [name for name in dates[1:] if not is_admission(name)])
+
+    def as_claims(self, with_cost: bool) -> None:
+        self._date_claims()
         self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
         self.offer("system", [name for name in self.table.header if self._names_systems(name)])
         self.offer("cost", self.candidates("cost") if with_cost else [])
@@ -69,6 +88,10 @@ class _Guess:
 
     def as_people(self, is_enrolment: bool) -> None:
         self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
+        if re.search(r"(?i)death|mortality", Path(self.table.name).name) and not {"label", "index_date"} & {
+            *self.roles
+        }:
+            self.offer("death", [name for name in self.candidates("date") if phrase(name) == "date"])
         if is_enrolment:
             for role in ("start", "end"):
                 worded = self.table.names.matching(rf"(.* )?{role}( .*)?")
@@ -111,6 +134,11 @@ def _claims_columns(table: Table, sample: Sample, reading: Reading, chosen: Mapp
     codes = code_columns(table, sample, set(found.roles.values()), reading.code_columns)
     if len(codes) > 1 and "description" not in chosen:
         found.roles.pop("description", None)
+    elif codes:
+        titles = [name for name in table.header if is_named_for_codes(name) and name != codes[0].name]
+        found.offer(
+            "description", [name for name in titles if name not in found.roles.values() and sample.is_prose(name)]
+        )
     found.add_groups(USUAL_GROUPS)
     return Columns(found.roles, with_system_column(codes, found.roles.get("system")), reading.drop_status)
 

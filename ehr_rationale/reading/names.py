@@ -18,7 +18,7 @@ _USUAL = {
     "age": "age age_at_index",
     "sex": "sex gender bene_sex_ident_cd sex_ident_cd gender_concept_id",
     "birth": "birth_date date_of_birth dob",
-    "birth_year": "birth_year year_of_birth",
+    "birth_year": "birth_year year_of_birth yob",
     "death": "death_date date_of_death dod",
     "system": "code_system icd_version code_type dx_version dxver vocabulary_id",
     "value": "value numeric_value value_as_number valuenum",
@@ -46,6 +46,7 @@ _SPELLED_OUT = {
     "secondary": "sec other oth additional",
     "enrolment": "enrollment enrol enroll elig eligibility coverage cov membership",
     "index": "idx",
+    "birth": "born",
     "death": "deceased died",
     "description": "desc descr display title",
     "system": "version ver vrsn vocabulary codesystem",
@@ -55,28 +56,29 @@ _SPELLED_OUT = {
 _WORDS = {short: word for word, spellings in _SPELLED_OUT.items() for short in spellings.split()}
 _EVENT = "(claim|service|encounter|visit)"
 _ADMISSION = "(claim )?admission (date|time)|admittime|date of admission"
-_FIRST_DAY = f"{_ADMISSION}|{_EVENT} start date"
+_FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
     "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
     "date": [
-        f"{_EVENT} end date|end date of service|discharge (date|time)|date of discharge",
-        f"({_EVENT}|event|diagnosis|procedure|fill|result|lab|observation) (date|time)",
+        f"{_EVENT} end( date)?|end date of service|discharge (date|time)|date of discharge",
+        f"({_EVENT}|event|diagnosis|procedure|fill|result|lab|observation) (date|time)|date|dos",
         _FIRST_DAY,
         "time",
     ],
     "start_date": [_ADMISSION],
     "index_date": ["index (date|time)|date of index"],
-    "birth": ["(patient )?(birth date|date of birth|date birth|dob)"],
-    "death": ["(patient )?(death date|date of death|date death|dod)"],
+    "birth": ["(patient )?(birth( date| on)?|date of birth|date birth|dob)"],
+    "birth_year": ["(patient )?(birth|dob) (year|yr)"],
+    "death": ["(patient )?(death( date| on)?|date of death|date death|dod)"],
     "sex": ["patient (sex|gender)|(patient )?(sex|gender) code"],
     "system": ["(code |icd |diagnosis |diagnosis code |coding )?(system|type)( code| ind| indicator)?|icd ?v"],
-    "value": ["((lab|test|result|observation|measurement|numeric) )?(value|result)( numeric| id)?"],
+    "value": ["((lab|test|result|observation|measurement|numeric) )?(value|val|result|reading)( numeric| id)?"],
     "unit": ["((lab|test|result|value) )?unit( of measure)?"],
     "time": ["(result |event |lab )?time( of day)?"],
     "setting": ["(care )?setting|(encounter|patient|visit) (class|type)"],
     "position": ["(diagnosis|code) (position|rank|priority|seq|sequence|type)"],
-    "description": ["(code |diagnosis |long )?description"],
+    "description": ["(code |diagnosis |long )?description|(code|diagnosis|drug|lab|test) name"],
     "cost": ["cost|paid amount|amount paid"],
     "start": ["enrolment start( date)?|start( date)?"],
     "end": ["enrolment end( date)?|end( date)?"],
@@ -91,6 +93,10 @@ def phrase(name: str) -> str:
     """`PRNCPAL_DGNS_CD2` is `principal diagnosis code 2`."""
     words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     return " ".join(_WORDS.get(word, word) for word in words)
+
+
+def is_admission(name: str) -> bool:
+    return bool(re.fullmatch(_ADMISSION, phrase(name)))
 
 
 def is_first_day(name: str) -> bool:

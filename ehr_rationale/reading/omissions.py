@@ -5,19 +5,22 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ehr_rationale.reading.choices import flag_for
+from ehr_rationale.reading.code_columns import hints_at_codes
 from ehr_rationale.reading.columns import NONE
-from ehr_rationale.reading.names import is_first_day, phrase, simplified
+from ehr_rationale.reading.names import is_first_day, is_header, phrase, simplified
 from ehr_rationale.reading.sample import Sample
 from ehr_rationale.reading.stated import Stated, Use
 
 MAX_NAMED = 6
 MAX_COLUMNS_SHOWN = 12
 _DATE_WORDS = r"date|time|\b(dos|day|start|end)\b"
+_PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
+_NOT_PEOPLE = r"claim|provider|npi|hosp|site|facility|visit|encounter|stay|admission|plan|payer|group|line|seq"
 _INDEX_WORDS = r"\b(index|prediction|anchor|cut ?off|as ?of|baseline|landmark|reference|t 0|cohort|entry)"
 _UNPAID = r"(?i)denied|deny|reversed|reversal|rejected|void(ed)?|cancell?ed|entered.in.error"
 _NEEDED_VALUES = {
     "age": "ages in years", "system": "names of code systems", "setting": "inpatient, outpatient or emergency",
-    "death": "dates", "value": "numbers",
+    "death": "dates", "value": "numbers", "label": "labels",
 }  # fmt: skip
 
 
@@ -26,6 +29,7 @@ class Stakes:
     """What the study and the other tables make it matter to have read."""
 
     makes_labels: bool
+    has_index: bool
     lacks_index: bool  # the claims are dated, and nothing says where histories end
     lacks_enrolment: bool  # the study would use it, and no table has it
 
@@ -34,6 +38,7 @@ def lacking(name: str, header: list[str], what: str, remedy: str) -> str:
     shown = ", ".join(header[:MAX_COLUMNS_SHOWN]) + (", ..." if len(header) > MAX_COLUMNS_SHOWN else "")
     # Without a header row, the names would be a patient's record.
     is_record = any(re.search(r"^[^A-Za-z]*\d|^[A-Z]\d\d|[{}]|\d{4}", column) for column in header[:MAX_COLUMNS_SHOWN])
+    is_record = is_record and not is_header(header, None)
     listing = "Check that its first row names the columns." if is_record else f"Its columns are: {shown}."
     return f"{name} has no {what} column. {listing} {remedy}"
 
@@ -54,6 +59,12 @@ class Omissions:
         is_named_so = bool(re.search(_DATE_WORDS, phrase(column)))
         return self._sample.holds_dates(column) or (is_named_so and self._sample.mostly(column, could_be))
 
+    def _periods(self) -> list[str]:
+        """Years and months, which are too coarse to be dates but can still lie after an index date."""
+        named = [name for name in self._unused if re.search(_PERIOD_WORDS, phrase(name))]
+        months = [name for name in self._unused if self._sample.mostly(name, r"(19|20)\d\d[-/]\d\d")]
+        return months + [name for name in named if self._sample.mostly(name, r"\d{4,6}|\d{4}\W?Q\d")]
+
     def _is_open(self, role: str) -> bool:
         return not self._columns.has(role) and role not in self._settled
 
@@ -68,15 +79,23 @@ class Omissions:
         chosen = self._columns.roles.get("patient_id", "")
         if simplified(chosen) != "id" or "patient_id" in self._settled or self._sample.repeats(chosen):
             return []
-        return [name for name in self._unused if self._sample.holds_ids(name) and self._sample.repeats(name)]
+        named = [name for name in self._unused if re.search("id$", phrase(name))]
+        others = dict.fromkeys([*named, *filter(self._sample.holds_ids, self._unused)])
+        return [name for name in others if self._sample.repeats(name) and not re.search(_NOT_PEOPLE, phrase(name))]
 
     def questions(self, stakes: Stakes) -> Iterator[str]:
         name, is_claims = self._table.name, self._use == Use.CLAIMS
-        if is_claims and self._is_open("date") and self._dates:
-            column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or self._dates)[0]
+        undating = self._dates or (self._periods() if stakes.has_index else [])
+        if is_claims and self._is_open("date") and undating:
+            column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or undating)[0]
             doubt = f"has no known date column, but '{column}' looks like one"
             yield self._ask("date", column, doubt, "to read each history as an undated set")
-        if is_claims and len(self._columns.codes) == 1 and (others := self._doubtful_id()):
+        # A wide, undated table has one row for each patient as a matter of course.
+        if (
+            is_claims
+            and (len(self._columns.codes) == 1 or self._columns.has("date"))
+            and (others := self._doubtful_id())
+        ):
             own = self._columns.roles["patient_id"]
             yield (
                 f"In {name}, '{own}' is different on every row while '{others[0]}' repeats, so it may number rows and "
@@ -87,9 +106,10 @@ class Omissions:
             for column in (self._dates_worded(_INDEX_WORDS) or self._dates * has_labels)[:1]:
                 doubt = f"has dates in '{column}'. If that is the index date, later codes would enter the history"
                 yield self._ask("index_date", column, doubt)
-        if stakes.makes_labels and self._is_open("death"):
-            for column in self._dates_worded("death")[:1]:
-                yield self._ask("death", column, f"has dates in '{column}'. If they are of death, they change labels")
+        for role in filter(self._is_open, ("birth", "death") if stakes.has_index else ()):
+            for column in self._dates_worded(role)[:1]:
+                doubt = f"has dates in '{column}'. If they are of {role}, they change who is in the study"
+                yield self._ask(role, column, doubt)
         if stakes.lacks_enrolment and not is_claims and self._is_open("end"):
             yield from self._unread_spans()
         if stakes.makes_labels and self._use in (Use.CLAIMS, Use.SKIP) and (is_claims or self._dates):
@@ -115,12 +135,16 @@ class Omissions:
     def _remedies(self) -> Iterator[tuple[str, str]]:
         sample, names = self._sample, self._table.names
         for role, needed in _NEEDED_VALUES.items():
-            is_wanted = self._is_open(role) and (self._use == Use.CLAIMS or role in ("age", "death"))
+            is_wanted = self._is_open(role) and (self._use == Use.CLAIMS or role in ("age", "death", "label"))
             for column in names.candidates(role)[:1] if is_wanted else ():
                 if column in self._unused and phrase(column) != "type":
                     yield column, f"not {needed}; {flag_for(role, column)}"
         if self._use in (Use.CLAIMS, Use.SKIP):
             yield from ((column, "codes; --code-columns") for column in self._codes)
+            hinted = [] if "codes" in self._settled else filter(hints_at_codes, self._unused)
+            yield from (
+                (name, "codes; --code-columns") for name in hinted if sample.mostly(name, r"(?=.*\d)[\w.-]{3,}")
+            )
         option = "--date-column" if self._use == Use.CLAIMS else "--index-date-column"
         for column in self._dates if self._use != Use.ENROLMENT else ():
             if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):

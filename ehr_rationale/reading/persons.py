@@ -6,6 +6,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import measurements, values
 from ehr_rationale.reading.columns import COVARIATE
+from ehr_rationale.reading.dates import PLACEHOLDERS
 from ehr_rationale.reading.fields import PERSON_DATES, Fields
 from ehr_rationale.reading.names import simplified
 
@@ -41,10 +42,11 @@ def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
 def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
     """Reports the dates that are filled in but are no day, and says which they are."""
     is_unreadable = fields.dates.is_unreadable(spelled)
+    if role in ("death", "end"):
+        is_unreadable |= fields.dates(spelled).is_in(PLACEHOLDERS).fill_null(False)
     if role == "end":
-        is_unreadable &= ~spelled.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_STILL_OPEN).fill_null(
-            False
-        )
+        words = spelled.cast(pl.String).str.strip_chars().str.to_lowercase()
+        is_unreadable &= ~words.is_in(_STILL_OPEN).fill_null(False)
     if not is_unreadable.any():
         return is_unreadable
     example = spelled.filter(is_unreadable).cast(pl.String).sort()[0]
@@ -52,7 +54,7 @@ def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
     if role == "death":
         raise InputError(
             f"{found} Such a person is neither known to be alive nor dead on a known day. "
-            "Correct them, or give --date-format."
+            "Correct them, leaving the living blank, or give --date-format."
         )
     if role == "index_date" and fields.dates(spelled).is_null().all():
         raise InputError(f"{found} Without them later codes would enter the history. Give their --date-format.")

@@ -9,13 +9,14 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.reading.choices import as_chosen, chosen_roles, entry_for, flag_for
 from ehr_rationale.reading.code_columns import asked_for
 from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.files import READABLE, File
+from ehr_rationale.reading.files import File
 from ehr_rationale.reading.guessing import guess
 from ehr_rationale.reading.layouts import LAYOUTS
-from ehr_rationale.reading.names import is_first_day
+from ehr_rationale.reading.names import is_admission, is_first_day
 from ehr_rationale.reading.omissions import Omissions, Stakes, lacking
 from ehr_rationale.reading.sample import Sample
 from ehr_rationale.reading.stated import Found, Stated, Use
+from ehr_rationale.reading.strangers import unknown_kind
 from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.plan import Plan, PlannedCodes, PlannedTable
 
@@ -36,8 +37,10 @@ class _Draft:
 class Planner:
     delivery: Delivery
     is_inherited: bool = False  # the settings' plan is a run's, and was made for other files
+    is_thorough: bool = False  # the files are about to be read in full, so more than their first rows may be seen
     terms: list[pl.LazyFrame] = field(default_factory=list)
     layouts: list[str] = field(default_factory=list)
+    _makes_labels: bool = False
     _drafts: list[_Draft] = field(default_factory=list)
     _passed: list[PlannedTable] = field(default_factory=list)
 
@@ -49,6 +52,7 @@ class Planner:
         delivery = self.delivery
         if not delivery.files:
             raise InputError("No claims file was given. Give --cohort FILE.")
+        self._makes_labels = bool(design.outcome)
         self._set_aside()
         for layout in LAYOUTS:
             if found := layout.read(delivery):
@@ -106,13 +110,7 @@ class Planner:
     def _add_plain(self, file: File, use: Use | None, is_alone: bool) -> None:
         entry = self._entry_for(file.name)
         if not file.is_table and (not entry or entry.use in _PASSIVE):
-            remedy = "If it is delimited text, name it with --cohort."
-            if file.is_named:
-                raise InputError(
-                    f"{file.name} is JSON, and no FHIR export. Tables are read from {', '.join(READABLE)}."
-                )
-            warning = f"{file.name} was not read: its kind of file is not known. {remedy}"
-            self._passed.append(PlannedTable(file=file.name, use=Use.SKIP, warnings=(warning,)))
+            self._passed.append(unknown_kind(file, is_vital=self._makes_labels or use is not None))
             return
         table = self.delivery.table(file)
         if table.is_empty and is_alone:
@@ -133,6 +131,7 @@ class Planner:
         has_index = bool(design.index_date or design.index_codes) or any(c.has("index_date") for c in columns)
         return Stakes(
             makes_labels=bool(design.outcome),
+            has_index=has_index,
             lacks_index=not has_index and any(c.has("date") for c in columns),
             lacks_enrolment=bool(design.outcome or design.lookback) and not any(c.is_enrolment for c in columns),
         )
@@ -165,10 +164,16 @@ class Planner:
                 *(r for r, c in ((entry and entry.roles) or {}).items() if c is None),
             }
             settled |= {"codes"} if asked_for(table.header, reading.code_columns) else set()
-            omissions = Omissions(stated, draft.sample, settled, entry.unused if entry and not entry.questions else ())
+            accepted = entry.unused if entry and not entry.questions else ()
+            if self.is_thorough:
+                draft.sample.look_further(set(table.header) - {*columns.used(), *accepted})
+            omissions = Omissions(stated, draft.sample, settled, accepted)
             questions += omissions.questions(stakes)
             warnings += omissions.warnings()
-        if is_first_day(columns.roles.get("date", "")) and draft.layout == PLAIN:
+        is_dated_early = is_first_day(columns.roles.get("date", "")) or is_admission(
+            columns.roles.get("fallback_date", "")
+        )
+        if is_dated_early and draft.layout == PLAIN:
             warnings.append(
                 f"{table.name} dates its codes by admission. A stay's diagnoses are known only at discharge, so one "
                 "that spans the index date leaks them. Give the discharge date with --date-column."

@@ -1,8 +1,10 @@
 """What the first rows of a table show about each column."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+
+import polars as pl
 
 from ehr_rationale.reading import values
 from ehr_rationale.reading.codes import looks_like_code
@@ -18,21 +20,40 @@ MOST = 0.5
 SHORTEST_ENROLMENT_DAYS = 20
 _FLAGS = {"0", "1", "y", "n", "yes", "no", "t", "f", "true", "false"}
 _NUMBER = r"[<>≤≥=\s$€£]*[+-]?[\d.,' ]*\d[\d.,]*([eE][+-]?\d+)?\+?"
+_BAND = re.compile(r"\d\s*(-|\u2013|to)\s*\d")
+_VERSIONS = {"9", "09", "10", "0"}
 _CLOCK = r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?"
+
+
+def _is_plain(kind: pl.DataType) -> bool:
+    return kind.is_numeric() or kind in (pl.String, pl.Categorical, pl.Date, pl.Datetime)
 
 
 class Sample:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._distinct: dict[str, list[str]] = {}
+        self._rows = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // max(1, len(table.header))))
 
     @cached_property
     def _cells(self) -> dict[str, list[str | None]]:
         """As text, with None for what is missing. Lists and bytes show nothing."""
-        count = max(MIN_ROWS, min(MAX_ROWS, MAX_CELLS // max(1, len(self._table.header))))
         with naming(self._table.name):
-            top = self._table.frame.head(count).collect().drop(ROW)
+            top = self._table.frame.head(self._rows).collect().drop(ROW)
         return {column.name: [values.glimpsed(cell) for cell in column] for column in top}
+
+    def look_further(self, columns: Iterable[str]) -> None:
+        """For columns that are empty in the first rows, one pass over the file for values with a digit in them."""
+        schema = self._table.frame.collect_schema()
+        empty = [name for name in columns if self.is_empty(name) and len(self._cells[name]) == self._rows]
+        texts = {name: pl.col(name).cast(pl.String) for name in empty if _is_plain(schema[name])}
+        if not texts:
+            return
+        filled = {name: pl.when(text.str.contains(r"\d")).then(text) for name, text in texts.items()}
+        with naming(self._table.name):
+            last = self._table.frame.select(**filled).max().collect(engine="streaming")
+        for name, cell in last.row(0, named=True).items():
+            self._distinct[name] = list(filter(None, [values.glimpsed(cell)]))
 
     def distinct(self, column: str) -> list[str]:
         if column not in self._distinct:
@@ -56,6 +77,14 @@ class Sample:
     def is_prose(self, column: str) -> bool:
         return self.mostly(column, r"[^\W\d]{3}\D*")
 
+    def is_brief(self, column: str) -> bool:
+        return not self.is_empty(column) and all(len(text) < 3 for text in self.distinct(column))
+
+    def agrees(self, one: str, other: str) -> bool:
+        """Whether two columns are the same wherever both are filled, and somewhere they are."""
+        pairs = [pair for pair in zip(self._cells[one], self._cells[other], strict=True) if all(pair)]
+        return bool(pairs) and all(first == second for first, second in pairs)
+
     def holds_dates(self, column: str) -> bool:
         return self._mostly(column, any_day)
 
@@ -67,15 +96,13 @@ class Sample:
         return self._mostly(column, lambda cell: looks_like_code(re.split(r"[\s;,|]+", cell.strip(" |;,[]"))[0]))
 
     def holds_systems(self, column: str) -> bool:
-        return any(map(is_known_system, self.distinct(column)))
+        """A 9 or a 10 among other numbers is a position, and no edition of ICD."""
+        found = self.distinct(column)
+        return set(found) <= _VERSIONS or any(is_known_system(text) for text in found if text not in _VERSIONS)
 
     def repeats(self, column: str) -> bool:
         filled = [cell for cell in self._cells[column] if cell is not None]
         return len(set(filled)) < len(filled)
-
-    def counts_rows(self, column: str) -> bool:
-        cells = self._cells[column]
-        return len(cells) > 1 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
 
     def holds_ids(self, column: str) -> bool:
         is_token = self.mostly(column, r"\d{5,}|(?=.*\d)(?=.*[A-Za-z])[\w-]+")
@@ -96,8 +123,12 @@ class Sample:
         match role:
             case "date" | "start_date" | "start" | "end" if not re.search("date|dt", column.lower()):
                 return self.holds_dates(column) or self.mostly(column, r"\d{5,}(\.\d+)?")
+            case "birth" | "death" if not re.search("date|dt|do[bd]", column.lower()):
+                return self.holds_dates(column)
             case "death":
                 return not self.is_flag(column)
+            case "label":
+                return len(found) < 3 or not self.is_prose(column) or any(text in values.EVENTS for text in found)
             case "time":
                 return self.mostly(column, _CLOCK) or self.holds_dates(column)
             case "system":
@@ -105,7 +136,7 @@ class Sample:
             case "value" | "cost":
                 return phrase(column) == role or any(re.fullmatch(_NUMBER, text) for text in found)
             case "age":
-                return self.mostly(column, _NUMBER)
+                return any(re.match(r"[<>=\s]*\d", text) for text in found) and not any(map(_BAND.search, found))
             case "event":
                 return all(text in values.EVENTS for text in found)
             case "setting":

@@ -12,7 +12,7 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.delimited import TITLE_ROWS, Delimited, decoded
 from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import EXCEL, PARQUET, SAS, File, files_at, suffix_of
+from ehr_rationale.reading.files import ARROW, EXCEL, PARQUET, SAS, File, files_at, suffix_of
 from ehr_rationale.reading.frames import Input, Inputs, listed, native
 from ehr_rationale.reading.names import Header, is_header
 from ehr_rationale.reading.scratch import Scratch
@@ -45,7 +45,14 @@ class Table:
     @cached_property
     def is_empty(self) -> bool:
         with naming(self.name):
-            return not self.header or self.frame.head(1).collect().is_empty()
+            if self.header and len(self.frame.head(1).collect()):
+                return False
+        self.verify()  # a stray quote in the first row hides them all
+        return True
+
+    def verify(self) -> None:
+        for check in self.checks:
+            check()
 
     def column(self, name: str) -> str | None:
         """The file's own spelling of a column's name."""
@@ -61,7 +68,9 @@ def files_of(inputs: Inputs | None) -> list[File]:
         else:
             name = "the table" if len(sources) == 1 else f"table {number}"
             files.append(File(Path(name), frame=source.lazy(), is_named=True))
-    return files
+    # A file that is both named and found in a folder is read once, as a named one.
+    chosen = {file.path.absolute(): file for file in sorted(files, key=lambda file: file.is_named)}
+    return [file for file in files if chosen[file.path.absolute()] is file]
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
@@ -93,6 +102,9 @@ def _opened(file: File, reading: Reading, scratch: Scratch) -> Table:
             return Table(file.name, pl.LazyFrame())
     if file.suffix in PARQUET:
         frame = pl.scan_parquet(file.content(scratch), glob=False, hive_partitioning=False)
+        return Table(file.name, frame.with_row_index(ROW, 1))
+    if file.suffix in ARROW:
+        frame = pl.scan_ipc(file.content(scratch), glob=False, hive_partitioning=False)
         return Table(file.name, frame.with_row_index(ROW, 1))
     try:
         if file.suffix in EXCEL:

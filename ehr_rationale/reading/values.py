@@ -100,14 +100,20 @@ def splits(values: pl.Series, where: str) -> pl.Series:
     text = tidy(values, where).str.to_lowercase()
     unknown = text.filter(~text.is_in(list(_SPLITS)))
     if len(unknown):
-        raise InputError(f"{where} has {_listing(unknown)}. A split is train, val or test; or drop the column.")
+        raise InputError(
+            f"{where} has {_listing(unknown)}. A split is train, val or test. To ignore it, give --column split=none."
+        )
     return text.replace_strict(_SPLITS, default=None, return_dtype=pl.String)
 
 
-def numbers(values: pl.Series, where: str) -> pl.Series:
+def _parsed(text: pl.Series) -> pl.Series:
     """Top-coded values such as `90+` and `>89` count as their bound."""
+    return text.str.strip_chars("+>= ").str.replace(",", ".").cast(pl.Float64, strict=False)
+
+
+def numbers(values: pl.Series, where: str) -> pl.Series:
     text = tidy(values, where)
-    parsed = text.str.strip_chars("+>= ").str.replace(",", ".").cast(pl.Float64, strict=False)
+    parsed = _parsed(text)
     unread = text.filter(parsed.is_null() & text.is_not_null())
     if len(unread):
         raise InputError(f"{where} has {_listing(unread)}, where a number is needed. Correct it, or drop the column.")
@@ -115,10 +121,11 @@ def numbers(values: pl.Series, where: str) -> pl.Series:
 
 
 def ages(values: pl.Series, where: str) -> pl.Series:
-    years = numbers(values, where)
-    impossible = ~years.is_between(0, MAX_AGE).fill_null(True)
+    text = tidy(values, where)
+    years = _parsed(text.str.replace(r"(?i)\s*(y|yo|yrs?|years?)$", ""))
+    impossible = text.is_not_null() & ~years.is_between(0, MAX_AGE).fill_null(False)
     if impossible.any():
-        log.warning("%s has impossible ages (%s); they count as unknown.", where, _listing(years.filter(impossible)))
+        log.warning("%s has impossible ages (%s); they count as unknown.", where, _listing(text.filter(impossible)))
     return years.set(impossible, None)
 
 

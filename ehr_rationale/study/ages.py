@@ -5,13 +5,9 @@ import datetime as dt
 import polars as pl
 
 from ehr_rationale.observer import log
+from ehr_rationale.reading.dates import PLACEHOLDERS
 from ehr_rationale.reading.values import MAX_AGE
 
-# What databases, spreadsheets and UK Biobank write where a date is unknown.
-PLACEHOLDERS = [
-    dt.date(1899, 12, 30), dt.date(1899, 12, 31), dt.date(1900, 1, 1), dt.date(1901, 1, 1), dt.date(1902, 2, 2),
-    dt.date(1903, 3, 3), dt.date(1904, 1, 1),
-]  # fmt: skip
 # SAS and Unix count from these days, on which people were also born.
 _EPOCHS = [dt.date(1960, 1, 1), dt.date(1970, 1, 1)]
 _PREGNANCY_DAYS, _AGE_TOLERANCE, _SUSPECT_AGE = 300, 5, 100

@@ -76,7 +76,7 @@ def _patients(extract: Extract, examples: pl.DataFrame) -> pl.DataFrame:
 
 def _spans(extract: Extract, purpose: Purpose, has_index: bool, patients: pl.DataFrame) -> pl.DataFrame | None:
     """Enrolment that merely came with the files is used only where the design has a window to cover."""
-    is_named = any(source not in (*extract.registers, *extract.patients) for source in extract.enrolment)
+    is_named = extract.names_enrolment
     if is_named and not has_index:
         log.warning("--enrolment does not apply without an index date.")
     if not has_index or not (is_named or purpose.makes_labels or purpose.design.lookback):

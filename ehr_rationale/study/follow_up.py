@@ -7,9 +7,8 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.dates import FIRST_DAY
+from ehr_rationale.reading.dates import FIRST_DAY, PLACEHOLDERS
 from ehr_rationale.settings.design import Design
-from ehr_rationale.study.ages import PLACEHOLDERS
 
 LAST_SEEN, OUTCOME, COMPETING_DEATH = 0, 1, 2
 # A last few dates are strays if this many silent days precede them, and they are at most this share of the entries.
