@@ -31,7 +31,8 @@ def explain(
     """Show one patient's or document's page."""
     from ehr_rationale.api.scoring_options import warn_of_unused
     from ehr_rationale.cli.console import notice, show_json
-    from ehr_rationale.cli.pages import show_passage, show_patient
+    from ehr_rationale.cli.pages import show_patient
+    from ehr_rationale.cli.passages import show_passage
     from ehr_rationale.exports import check_output
     from ehr_rationale.files import write_text
     from ehr_rationale.reports.passage import Passage

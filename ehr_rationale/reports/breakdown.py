@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -12,8 +13,8 @@ from ehr_rationale.reports.wording import counted
 
 # A reason that moves the risk by less than this share of it is folded away.
 TRIVIAL_SHARE = 0.03
-MOST_RAISING, MOST_OFFSETTING, MOST_NAMED = 5, 2, 4
-MOST_DATED = 3
+MOST_SHOWN, MOST_DATED, MOST_TWINS = 10, 3, 2
+MOST_TITLED, TITLE_WIDTH = 3, 44  # of the folded reasons
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Step:
     name: str
     words: str
     reasons: Sequence[Reason]
-    notes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # its dates or readings, which a short screen may leave out
+    cautions: Sequence[str] = ()  # always shown
     is_folded: bool = False
     points: str = ""
     span: tuple[float, float] = (0, 0)  # of its bar, as shares of the drawing's width
@@ -42,7 +44,17 @@ class Step:
 
     @property
     def readings(self) -> Readings | None:
-        return self.reasons[0].readings if len(self.reasons) == 1 else None
+        return self.reasons[0].readings if len(self.reasons) == 1 and not self.is_folded else None
+
+    @property
+    def evidence(self) -> str:
+        """Siblings are one row because they rest on the same patients."""
+        return self.reasons[0].evidence if self.reasons and not self.is_folded else ""
+
+    @property
+    def confirmed(self) -> bool | None:
+        tested = [reason.confirmed for reason in self.reasons if reason.confirmed is not None]
+        return any(tested) if tested and not self.is_folded else None
 
 
 @dataclass(frozen=True)
@@ -53,15 +65,23 @@ class Breakdown:
 
     @property
     def raising(self) -> list[Step]:
-        return [step for step in self.steps if step.raises and not step.is_folded]
+        return [step for step in self.shown if step.raises]
 
     @property
     def offsetting(self) -> list[Step]:
-        return [step for step in self.steps if not step.raises and not step.is_folded]
+        return [step for step in self.shown if not step.raises]
+
+    @property
+    def shown(self) -> list[Step]:
+        return [step for step in self.steps if not step.is_folded]
 
     @property
     def folded(self) -> list[Step]:
         return [step for step in self.steps if step.is_folded]
+
+    @property
+    def has_evidence(self) -> bool:
+        return any(step.evidence for step in self.steps)
 
     @property
     def dated(self) -> list[Step]:
@@ -71,32 +91,35 @@ class Breakdown:
 
 def _step(reasons: list[Reason]) -> Step:
     first = reasons[0]
-    twins = [f"the data cannot tell this from {' or '.join(first.twins[:2])}"] if first.twins else []
-    if len(reasons) > 1:
-        name, _, words = (first.read_as or "").partition(" ")
-        own = "; ".join(reason.line for reason in reasons)
-        return Step(name, words, reasons, [f"recorded as {own}", *first.evidence, *twins])
-    category = [f"read as {first.read_as}"] if first.read_as else []
-    return Step(*first.heading, reasons, [*first.record, *category, *first.evidence, *twins])
+    twins = [f"the data cannot tell this from {' or '.join(first.twins[:MOST_TWINS])}"] if first.twins else []
+    if len(reasons) == 1:
+        category = [f"counted as {first.read_as}"] if first.read_as else []
+        return Step(*first.heading, reasons, first.record, [*category, *twins])
+    name, _, words = (first.read_as or "").partition(" ")
+    return Step(name, words, reasons, cautions=[f"recorded as {'; '.join(r.line for r in reasons)}", *twins])
 
 
 def _steps(reasons: Sequence[Reason]) -> list[Step]:
-    """Largest first."""
+    """Those that raise the risk, then the others, each largest first."""
     siblings: dict[object, list[Reason]] = {}
     for number, reason in enumerate(reasons):
         siblings.setdefault(reason.read_as if reason.read_as and not reason.values else number, []).append(reason)
-    return sorted(map(_step, siblings.values()), key=lambda step: -abs(step.size))
+    return sorted(map(_step, siblings.values()), key=lambda step: (not step.raises, -abs(step.size)))
+
+
+def _in_brief(reasons: list[Reason]) -> str:
+    titled = [textwrap.shorten(reason.line, TITLE_WIDTH, placeholder="…") for reason in reasons[:MOST_TITLED]]
+    named = [reason.heading[0].rstrip(":") for reason in reasons[MOST_TITLED:MOST_SHOWN]]
+    return "; ".join([*titled, *named, *["…"] * (len(reasons) > MOST_SHOWN)])
 
 
 def _folded(steps: list[Step], least: float) -> list[Step]:
-    notable = [step for step in steps if abs(step.size) >= least or step is steps[0]]
-    shown = [step for step in notable if step.raises][:MOST_RAISING]
-    shown += [step for step in notable if not step.raises][:MOST_OFFSETTING]
+    largest = sorted(steps, key=lambda step: -abs(step.size))[:MOST_SHOWN]
+    shown = [step for step in steps if step in largest and (abs(step.size) >= least or step is largest[0])]
     rest = [reason for step in steps if step not in shown for reason in step.reasons]
     if not rest:
         return shown
-    names = [reason.heading[0].rstrip(":") for reason in rest[:MOST_NAMED]] + ["…"] * (len(rest) > MOST_NAMED)
-    return [*shown, Step("", f"{counted(len(rest), 'smaller reason')}: {', '.join(names)}", rest, is_folded=True)]
+    return [*shown, Step("", f"{counted(len(rest), 'small reason')}: {_in_brief(rest)}", rest, is_folded=True)]
 
 
 def rounded_to(total: int, parts: Sequence[float]) -> list[int]:
@@ -139,8 +162,6 @@ def break_down(risk: float, baseline: float | None, start: str, reasons: Sequenc
     scale, steps = 100 * 10**decimals, _steps(reasons)
     if fold:
         steps = _folded(steps, max(0.5 / scale, TRIVIAL_SHARE * max(risk, baseline or 0)))
-    else:
-        steps.sort(key=lambda step: not step.raises)
     if baseline is None:
         return _effects(steps)
     baseline = baseline if steps else risk

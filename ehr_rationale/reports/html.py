@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ehr_rationale.reports import evaluation_tables, tables
-from ehr_rationale.reports.page import OFFSETTING, RAISING
+from ehr_rationale.reports.page import CONFIRMED, OFFSETTING, RAISING
 from ehr_rationale.reports.wording import percent, printable
 
 
@@ -21,7 +21,7 @@ def _environment() -> Environment:
     )
     environment.filters |= {"percent": percent, "printable": printable}
     environment.globals |= {"tables": tables, "evaluation_tables": evaluation_tables}
-    environment.globals |= {"RAISING": RAISING, "OFFSETTING": OFFSETTING}
+    environment.globals |= {"RAISING": RAISING, "OFFSETTING": OFFSETTING, "CONFIRMED": CONFIRMED}
     return environment
 
 

@@ -52,12 +52,12 @@ class _Account:
             return "dropped, since its effect differs between sites"
         if token == ANY_CODE or not self.screen.weights[token].any():
             return self.without_effect(token, unit["unseen"])
+        if unit["term"] < 0 and self.run.card.settings.training.necessity.raising_only:
+            return "does not raise the estimate"
         if size < self.threshold:
             if unit["is_typical"] and token in self.run.tokenizer.vocabulary.scales and not unit["unseen"]:
                 return "its value is typical"
             return "too old to matter here" if abs(unit["term_today"]) >= self.threshold else "too small to matter here"
-        if unit["term"] < 0 and self.run.card.settings.training.necessity.raising_only:
-            return "does not raise the estimate"
         return "beyond the budget of reasons" if self.is_full else "adds too little to this estimate"
 
 
@@ -75,7 +75,7 @@ def omissions(run: Run, patient: Encoded, shown: Collection[int]) -> dict[int, s
     screen, threshold = read_screen(run.model_folder)
     today = examples.with_columns(**{RECENCY: examples.column(RECENCY).clip(max=0)})
     units = units.with_columns(
-        term=screen.terms(examples), term_today=screen.terms(today), is_typical=_is_typical(examples)
+        term=screen.scores(examples), term_today=screen.scores(today), is_typical=_is_typical(examples)
     )
     is_shown = units["fact"].is_in(list(shown))
     is_full = len(shown) >= allowance(training.budget, examples.lengths)[0]

@@ -6,8 +6,7 @@ from typing import Any
 
 from ehr_rationale.reports.breakdown import Breakdown, break_down
 from ehr_rationale.reports.reasons import HistoryCode, Reason
-from ehr_rationale.reports.wording import FOOTER, counted, frequency, percent
-from ehr_rationale.study.description import period
+from ehr_rationale.reports.wording import FOOTER, about_period, counted, frequency, percent
 from ehr_rationale.vocab.systems import bare
 
 # Risk over the cohort's, from the top down.
@@ -19,7 +18,9 @@ _LEVELS = (
     (0.0, "Much lower than"),
 )
 RAISING = "What raises the estimate"
-OFFSETTING = "Seen with lower risk in this cohort, which does not mean that it protects"
+OFFSETTING = "What offsets it (a pattern in these records, not a benefit)"
+CONFIRMED = {True: "✓", False: "?", None: ""}
+HIGH_PERCENTILE = 75
 TIMELINE_DAYS = 14  # a shorter history has too few days to draw
 
 
@@ -75,7 +76,7 @@ class PatientPage:
 
     def breakdown(self, fold: bool = True) -> Breakdown:
         known = " and ".join(self._demographics).capitalize()
-        start = f"{known} alone" if known else "With no reason"
+        start = f"{known} alone" if known else "Starting risk"
         return break_down(self.risk, self.baseline, start, self.rationale, fold)
 
     def answer(self, asked: str) -> list[str]:
@@ -118,10 +119,13 @@ class PatientPage:
         return next(words for ratio, words in _LEVELS if self.risk >= ratio * self.base_rate) + " average"
 
     @property
+    def _range(self) -> str | None:
+        low, high = percent(self.risk_low), percent(self.risk_high)
+        return None if low == high else f"{low} to {high}"
+
+    @property
     def headline(self) -> str:
-        likely = ""
-        if self.risk_low is not None and (low := percent(self.risk_low)) != (high := percent(self.risk_high)):
-            likely = f" (likely {low} to {high})"
+        likely = f" (likely {self._range})" if self._range else ""
         unnamed = "" if self.names_outcome else " (not named in training)"
         return f"Risk of {self.outcome}{unnamed}: {percent(self.risk)}{likely}"
 
@@ -130,13 +134,14 @@ class PatientPage:
         rate = percent(self.base_rate)
         if not self.beats_chance:
             return f"The cohort's rate is {rate}."
-        rank = f"Top {100 - self.percentile}%" if self.percentile >= 50 else f"Lowest {self.percentile + 1}%"
-        return f"{self.level} ({rate}): {frequency(self.risk)} patients like this one. {rank}."
+        is_high = self.percentile >= HIGH_PERCENTILE and self.risk > self.base_rate
+        rank = f" Top {100 - self.percentile}%." if is_high else ""
+        return f"{self.level} ({rate}): {frequency(self.risk)} patients like this one.{rank}"
 
     @property
     def sooner(self) -> str | None:
         first_days = {percent(risk): days for days, risk in sorted(self.earlier.items(), reverse=True)}
-        risks = [f"{risk} within {period(days)}" for risk, days in reversed(first_days.items())]
+        risks = [f"{risk} within {about_period(days)}" for risk, days in reversed(first_days.items())]
         return f"Sooner: {', '.join(risks)}." if risks else None
 
     @property
@@ -162,11 +167,12 @@ class PatientPage:
     @property
     def legend(self) -> str:
         """What the page's terms mean, for those that it uses."""
+        verdicts = {reason.confirmed for reason in self.rationale}
         terms = {
-            "Likely: four times in five.": self.risk_low is not None,
-            "Confirmed: it held in patients kept out of the fit.": any(
-                reason.confirmed is not None for reason in self.rationale
-            ),
+            "Likely: about 4 times in 5.": self._range is not None,
+            "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
+            f"{CONFIRMED[True]} confirmed on other patients.": True in verdicts,
+            f"{CONFIRMED[False]} not confirmed.": False in verdicts,
             "Points are the change if that one reason is taken out; they do not add up to the risk.": (
                 self.baseline is None and bool(self.rationale)
             ),

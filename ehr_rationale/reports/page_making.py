@@ -3,21 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.model.card import Card
-from ehr_rationale.reports.omissions import omissions, why_unread
+from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, names_outcome, risk_of
 from ehr_rationale.runs.run import Run
+from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.readings import totalled
 from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, Vocabulary
 
 _EARLIER = "risk_by_day_"
+SAME_WEIGHT = 0.05  # log odds
 Row = dict[str, Any]
 
 
@@ -54,6 +57,9 @@ def _recorded(run: Run, patient: Cohort) -> list[Row]:
         row["description"] = own_title or patient.terminology.describe(row["code_system"], row["code"])
         scale = None if row["unseen"] else vocabulary.scales.get(row["token"])
         row["typical"] = scale and scale.typical
+        # A fact such as "ventilated" may come as a 1 for everyone who has it, which is no reading.
+        if scale and {*scale.quantiles, *row["values"]} == {1} and not row["unit"]:
+            row["values"], row["typical"] = [], None
     return rows
 
 
@@ -62,17 +68,29 @@ def _named(vocabulary: Vocabulary, token: int) -> str:
     return f"{code} {description.removesuffix(f'({code})')}".strip()
 
 
+def _learned_from(run: Run, token: int) -> int:
+    """The token itself or, for a rare code with no effect of its own, the category whose patients speak for it."""
+    table = run.tokenizer.vocabulary.table
+    if not run.card.settings.training.screen or (table["patients"][token] or FEW_PATIENTS) >= FEW_PATIENTS:
+        return token
+    weights = read_screen(run.model_folder)[0].weights
+    common = (above for above in table["lineage"][token] if (table["patients"][above] or 0) >= FEW_PATIENTS)
+    category: int = next(common, token)
+    return category if np.allclose(weights[token], weights[category], atol=SAME_WEIGHT) else token
+
+
 def _reason(run: Run, predicted: Row, record: Row, confirmed: Mapping[int, bool]) -> Reason:
     vocabulary, token = run.tokenizer.vocabulary, record["token"]
-    counts = vocabulary.table["patients"]
-    is_rare = token == ANY_CODE or (counts.count() > 0 and (counts[token] or 0) < MIN_COUNT)
+    counts, source = vocabulary.table["patients"], _learned_from(run, token)
+    is_rare = source == ANY_CODE or (counts.count() > 0 and (counts[source] or 0) < MIN_COUNT)
+    is_borrowed = source != ANY_CODE and (record["unseen"] or source != token)
     twins = [other if one == token else one for one, other in run.card.twins if token in (one, other)]
     return Reason(
-        **predicted,
-        read_as=_named(vocabulary, token) if record["unseen"] and token != ANY_CODE else None,
-        patients=None if is_rare else counts[token],
+        **predicted | ({} if record["values"] else {"values": [], "typical": None}),
+        read_as=_named(vocabulary, source) if is_borrowed else None,
+        patients=None if is_rare else counts[source],
         is_rare=is_rare,
-        confirmed=confirmed.get(token),
+        confirmed=confirmed.get(token, confirmed.get(source)),
         twins=[_named(vocabulary, twin) for twin in dict.fromkeys(twins)],
     )
 

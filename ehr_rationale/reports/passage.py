@@ -31,6 +31,11 @@ class Passage:
 
         return render("passage.html", page=self)
 
+    def _repr_html_(self) -> str:
+        from ehr_rationale.reports.html import render
+
+        return render("passage.html", page=self, embedded=True)
+
     def pieces(self) -> list[tuple[str, bool]]:
         """The whole passage in order, as runs of words that are or are not in the rationale."""
         edges = [0, *(edge for phrase in self.rationale for edge in (phrase.start, phrase.end)), len(self.words)]

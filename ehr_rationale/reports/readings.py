@@ -57,8 +57,8 @@ class Readings:
     @property
     def details(self) -> list[str]:
         low, high = amount(min(self.values)), amount(max(self.values))
-        spread = [] if low == high else [f"range {low} to {high}"]
-        return spread + ([] if self.typical is None else [f"typical {amount(self.typical)}"])
+        typical = [] if self.typical is None else [f"typical {amount(self.typical)}"]
+        return typical + ([] if low == high else [f"range {low} to {high}"])
 
     @property
     def heights(self) -> list[float]:

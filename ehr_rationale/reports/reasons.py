@@ -98,13 +98,9 @@ class Reason(HistoryCode):
         return notes + ([f"also recorded as {', '.join(self.also_recorded_as)}"] if self.also_recorded_as else [])
 
     @property
-    def evidence(self) -> list[str]:
-        """What the model's belief in it rests on."""
-        count = f"under {MIN_COUNT}" if self.is_rare else f"{self.patients or 0:,}"
-        notes = [f"from {count} patients"] if self.is_rare or self.patients else []
-        if self.confirmed is not None:
-            notes.append("confirmed" if self.confirmed else "not confirmed")
-        return [", ".join(notes)] if notes else []
+    def evidence(self) -> str:
+        """The number of training patients that it rests on."""
+        return f"<{MIN_COUNT}" if self.is_rare else f"{self.patients:,}" if self.patients else ""
 
 
 def reason_line(reason: Mapping[str, Any]) -> str:

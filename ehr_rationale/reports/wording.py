@@ -14,6 +14,7 @@ NO_BETTER_THAN_CHANCE = (
 FOOTER = "These are the model's reasons, not a diagnosis and not proof of cause."
 # Controls, and the format characters that can reorder or hide what follows them.
 _UNSAFE = ("Cc", "Cf", "Zl", "Zp")
+_MONTH = 365.25 / 12
 _GIVES_A_TIME = re.compile(r"\b(day|week|month|year)s?\b", re.IGNORECASE)
 
 
@@ -35,6 +36,13 @@ def frequency(risk: float) -> str:
     if risk < 0.001:
         return "under 1 in 1,000"
     return f"about {risk * 1000:.0f} in 1,000" if risk < 0.0095 else f"about {min(99, round(risk * 100))} in 100"
+
+
+def about_period(days: int) -> str:
+    """A share of a horizon as people say it: 91 days is `3 months`."""
+    months = round(days / _MONTH)
+    is_whole = months > 1 and months % 12 and abs(days - months * _MONTH) <= max(2, days / 200)
+    return f"{months} months" if is_whole else period(days)
 
 
 def counted(count: int, noun: str) -> str:
