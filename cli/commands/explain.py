@@ -38,7 +38,8 @@ def explain(
     from ehr_rationale.reports.passage import Passage
 
     if out:
-        check_output(out, suffixes=(".html", ".htm"))
+        inputs = (*cohort, *arguments["patients"], *arguments["enrolment"], arguments["text"])
+        check_output(out, inputs, (".html", ".htm"), arguments)
     page = ehr_rationale.explain(name, cohort=cohort or None, **arguments)
     if isinstance(page, Passage):
         warn_of_unused({"--all": everything, "--technical": technical}, "it is for claims, not text")

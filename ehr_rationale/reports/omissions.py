@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.model.prior.pricing import shortlisted, stakes
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.runs.run import Run
-from ehr_rationale.runs.screens import read_screen
-from ehr_rationale.tokens.examples import LAST, RECENCY, Examples
+from ehr_rationale.runs.screens import Cutoffs, read_cutoffs, read_screen
+from ehr_rationale.tokens.examples import LAST, RECENCY, SCORE, Examples
 from ehr_rationale.tokens.facts import Encoded
 from ehr_rationale.tokens.ranking import allowance
 from ehr_rationale.tokens.vocabulary import ANY_CODE
@@ -32,7 +33,8 @@ def why_unread(run: Run, has_values: bool) -> str:
 class _Account:
     run: Run
     screen: Screen
-    threshold: float
+    cutoffs: Cutoffs
+    stakes: float  # the patient's; a fact's size is multiplied by it
     shown_tokens: Collection[int]
     is_full: bool
 
@@ -46,19 +48,29 @@ class _Account:
         is_rare = (table["patients"][token] or FEW_PATIENTS) < FEW_PATIENTS
         return "too rare in training to tell" if is_rare else "no effect found, given other facts"
 
+    def _would_pass(self, score: float, stakes: float) -> bool:
+        return abs(score) > self.cutoffs.floor and abs(score) * stakes > self.cutoffs.threshold
+
+    def too_weak(self, unit: dict[str, Any]) -> str:
+        if self._would_pass(unit["score"], stakes=1):
+            return "too small to matter at so low a risk"
+        if unit["is_typical"] and unit["token"] in self.run.tokenizer.vocabulary.scales and not unit["unseen"]:
+            return "its value is typical"
+        is_faded = self._would_pass(unit["score_today"], self.stakes)
+        return "too old to matter here" if is_faded else "too small to matter here"
+
     def of(self, unit: dict[str, Any]) -> str:
-        token, size = unit["token"], abs(unit["term"])
+        token = unit["token"]
         if self.screen.read_as[token] != token:
             return "dropped, since its effect differs between sites"
         if token == ANY_CODE or not self.screen.weights[token].any():
             return self.without_effect(token, unit["unseen"])
-        if unit["term"] < 0 and self.run.card.settings.training.necessity.raising_only:
+        if unit["score"] < 0 and self.run.card.settings.training.necessity.raising_only:
             return "does not raise the estimate"
-        if size < self.threshold:
-            if unit["is_typical"] and token in self.run.tokenizer.vocabulary.scales and not unit["unseen"]:
-                return "its value is typical"
-            return "too old to matter here" if abs(unit["term_today"]) >= self.threshold else "too small to matter here"
-        return "beyond the budget of reasons" if self.is_full else "adds too little to this estimate"
+        if not self._would_pass(unit["score"], self.stakes):
+            return self.too_weak(unit)
+        is_crowded_out = self.is_full or not unit["is_listed"]
+        return "stronger facts fill the page" if is_crowded_out else "adds too little beside the other facts"
 
 
 def _is_typical(examples: Examples) -> Array:
@@ -72,12 +84,18 @@ def omissions(run: Run, patient: Encoded, shown: Collection[int]) -> dict[int, s
     training, examples, units = run.card.settings.training, patient.examples, patient.units
     if training.recipe != "necessity":
         return {fact: UNSEEN if unseen else NOT_PICKED for fact, unseen in units.select("fact", "unseen").rows()}
-    screen, threshold = read_screen(run.model_folder)
+    screen, cutoffs = read_screen(run.model_folder), read_cutoffs(run.model_folder)
+    screened = screen.applied(examples)
+    is_listed = shortlisted(screened, cutoffs.floor, training.budget, training.necessity.raising_only)
     today = examples.with_columns(**{RECENCY: examples.column(RECENCY).clip(max=0)})
     units = units.with_columns(
-        term=screen.scores(examples), term_today=screen.scores(today), is_typical=_is_typical(examples)
+        score=screened.column(SCORE),
+        score_today=screen.scores(today),
+        is_listed=is_listed,
+        is_typical=_is_typical(examples),
     )
     is_shown = units["fact"].is_in(list(shown))
     is_full = len(shown) >= allowance(training.budget, examples.lengths)[0]
-    account = _Account(run, screen, threshold, set(units.filter(is_shown)["token"]), is_full)
+    at_stake = float(stakes(screened.keep(is_listed), cutoffs.focus).min(initial=1))
+    account = _Account(run, screen, cutoffs, at_stake, set(units.filter(is_shown)["token"]), is_full)
     return {unit["fact"]: account.of(unit) for unit in units.filter(~is_shown).iter_rows(named=True)}

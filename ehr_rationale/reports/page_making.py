@@ -1,6 +1,5 @@
 """Making a patient's page from their prediction, their record and what the model knows of each fact."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -73,13 +72,13 @@ def _learned_from(run: Run, token: int) -> int:
     table = run.tokenizer.vocabulary.table
     if not run.card.settings.training.screen or (table["patients"][token] or FEW_PATIENTS) >= FEW_PATIENTS:
         return token
-    weights = read_screen(run.model_folder)[0].weights
+    weights = read_screen(run.model_folder).weights
     common = (above for above in table["lineage"][token] if (table["patients"][above] or 0) >= FEW_PATIENTS)
     category: int = next(common, token)
     return category if np.allclose(weights[token], weights[category], atol=SAME_WEIGHT) else token
 
 
-def _reason(run: Run, predicted: Row, record: Row, confirmed: Mapping[int, bool]) -> Reason:
+def _reason(run: Run, predicted: Row, record: Row) -> Reason:
     vocabulary, token = run.tokenizer.vocabulary, record["token"]
     counts, source = vocabulary.table["patients"], _learned_from(run, token)
     is_rare = source == ANY_CODE or (counts.count() > 0 and (counts[source] or 0) < MIN_COUNT)
@@ -90,7 +89,7 @@ def _reason(run: Run, predicted: Row, record: Row, confirmed: Mapping[int, bool]
         read_as=_named(vocabulary, source) if is_borrowed else None,
         patients=None if is_rare else counts[source],
         is_rare=is_rare,
-        confirmed=confirmed.get(token, confirmed.get(source)),
+        confirmed=run.confirmed.get(token, run.confirmed.get(source)),
         twins=[_named(vocabulary, twin) for twin in dict.fromkeys(twins)],
     )
 
@@ -110,7 +109,6 @@ def _history(run: Run, patient: Cohort, records: list[Row], shown: set[int]) -> 
 
 def patient_page(run: Run, patient: Cohort, predicted: pl.DataFrame, split: str | None) -> PatientPage:
     """`patient` holds one example, and `predicted` its one row."""
-    confirmed: dict[int, bool] = {}
     card, prediction, person = run.card, predicted.row(0, named=True), patient.examples.row(0, named=True)
     records = _recorded(run, patient)
     by_fact = {tuple(record[name] for name in FACT): record for record in records}
@@ -122,7 +120,7 @@ def patient_page(run: Run, patient: Cohort, predicted: pl.DataFrame, split: str 
         sex=person["sex"] if card.facts.demographics.sexes else None,
         base_rate=card.outcome.base_rate,
         percentile=card.outcome.percentile(prediction["risk"]),
-        rationale=[_reason(run, reason, record, confirmed) for reason, record in reasons],
+        rationale=[_reason(run, reason, record) for reason, record in reasons],
         history=_history(run, patient, records, {record["fact"] for _, record in reasons}),
         warnings=_warnings(card, person, prediction, split),
         label=person["label"],

@@ -1,24 +1,43 @@
 """A saved model's screen, read without torch."""
 
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
+from ehr_rationale.arrays import Array
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import is_format_1
 
-_WEIGHTS, _THRESHOLD = "weights.safetensors", "method.threshold"
+_WEIGHTS = "weights.safetensors"
 
 
-def read_screen(folder: Path) -> tuple[Screen, float]:
-    """With the size, in log odds, from which the default recipe shows a fact. For a model of that recipe."""
+class Cutoffs(NamedTuple):
+    """What the default recipe asks of a fact, as `Necessity` keeps them."""
+
+    threshold: float
+    floor: float
+    focus: float
+
+
+def _arrays(folder: Path, prefix: str, names: Collection[str] | None = None) -> dict[str, Array]:
+    def wanted(keys: Iterable[str]) -> dict[str, str]:
+        found = {key.removeprefix(prefix): key for key in keys if key.startswith(prefix)}
+        return found if names is None else {name: found[name] for name in names}
+
     if is_format_1(folder):
         arrays = format_1.weights(load_file(folder / _WEIGHTS), has_facts=True, has_screen=True, is_pretrained=False)
-    else:
-        with safe_open(folder / _WEIGHTS, "np") as file:
-            names = [name for name in list(file.keys()) if name.startswith(("screen.", _THRESHOLD))]
-            arrays = {name: file.get_tensor(name) for name in names}
-    screen = Screen.of({name.removeprefix("screen."): arrays[name] for name in arrays if name.startswith("screen.")})
-    return screen, float(arrays[_THRESHOLD].item())
+        return {name: arrays[key] for name, key in wanted(arrays).items()}
+    with safe_open(folder / _WEIGHTS, "np") as file:
+        return {name: file.get_tensor(key) for name, key in wanted(file.keys()).items()}
+
+
+def read_screen(folder: Path) -> Screen:
+    return Screen.of(_arrays(folder, "screen."))
+
+
+def read_cutoffs(folder: Path) -> Cutoffs:
+    return Cutoffs(**{name: value.item() for name, value in _arrays(folder, "method.", Cutoffs._fields).items()})

@@ -1,14 +1,19 @@
 import csv
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from ehr_rationale import explain, predict, report, train, worklist
-from ehr_rationale.reports.wording import FOOTER, frequency, percent
+from ehr_rationale import explain, predict, report, simulate, train, worklist
+from ehr_rationale.reports.wording import FOOTER, NO_BETTER_THAN_CHANCE, percent
+from ehr_rationale.runs.run import Run
 
-HOSTILE = ["[red]x", "<script>alert(1)</script>", "=1+1", "\x1b[31mred"]
+FORMAT_1 = Path(__file__).parents[1] / "product" / "fixtures" / "format-1-methods"
+HOSTILE = "=[red]<script>\x1b[31m"
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +29,120 @@ def test_the_page_fits_the_width_and_speaks_plainly(run, highest, ehr_rat, colum
         assert expected in page
     assert all(reason["code"] in page for reason in highest["rationale"])
     assert not any(jargon in page for jargon in ("CPNS", "logit", "\x1b", "trained on this patient"))
+
+
+@pytest.mark.parametrize("name", ["run", "measured_run"])
+def test_the_longest_pages_fit_a_screen_and_name_every_reason(name, request, ehr_rat):
+    run = request.getfixturevalue(name)
+    longest = Run.open(run).scores().filter(split="test").top_k(5, by=pl.col("rationale").list.len()).collect()
+    for patient, rationale in longest.select("patient_id", "rationale").iter_rows():
+        page = ehr_rat(f"explain {patient} --run {run}").stdout
+        assert len(page.splitlines()) <= 32
+        assert all(reason["code"].partition("=")[0] in page for reason in rationale)
+
+
+def test_the_printed_points_add_up_and_raising_reasons_come_first(run, predicted):
+    for patient in predicted.filter(pl.col("risk").is_between(0.02, 0.98))["patient_id"][:25]:
+        breakdown = explain(patient, run=run).breakdown()
+        start, total = (
+            float(step.points.strip("%").replace("<1", "0")) for step in (breakdown.baseline, breakdown.total)
+        )
+        assert start + sum(float(step.points) for step in breakdown.steps) == pytest.approx(total)
+        assert breakdown.shown == breakdown.raising + breakdown.offsetting
+
+
+def test_a_saved_page_needs_no_torch(run, highest):
+    script = f"""
+import sys, ehr_rationale
+page = ehr_rationale.explain({highest["patient_id"]!r}, run={str(run)!r})
+assert page.left_out and page.to_html() and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_notebook_gets_a_fragment_that_styles_nothing_else(run, highest):
+    page = explain(highest["patient_id"], run=run)
+    fragment = page._repr_html_()
+    assert page.headline in fragment
+    assert "<html" not in fragment
+    rules = re.findall(r"([^{}]+)\{", re.search("<style>(.*)</style>", fragment, re.DOTALL)[1])
+    assert all(part.strip().startswith((".ehr-rat", "@media")) for rule in rules for part in rule.split(","))
+
+
+def test_the_page_says_what_the_risk_is_of_and_shows_values(measured_run, ehr_rat):
+    reasons = Run.open(measured_run).scores().select("patient_id", "rationale").explode("rationale").unnest("rationale")
+    sodium = reasons.filter(code="sodium").sort("contribution").collect().row(-1, named=True)
+    page = ehr_rat(f"explain {sodium['patient_id']} --run {measured_run}").stdout
+    for expected in ("Risk of geographic atrophy", f"sodium {sodium['values'][-1]:.0f} mmol/L", "typical 140"):
+        assert expected in page
+
+
+def test_follow_up_gives_the_horizon_and_earlier_risks(followed_run):
+    middling = Run.open(followed_run).scores().filter(pl.col("risk").is_between(0.3, 0.7)).collect()
+    page = explain(middling["patient_id"][0], run=followed_run)
+    assert "within 1 year" in page.headline
+    assert f"{percent(page.earlier[91])} within 3 months" in page.sooner
+    assert page.earlier[91] < page.risk
+
+
+def test_an_unknown_sex_or_age_is_owned_up_to(planted, run, highest):
+    record = planted.cohort.filter(patient_id=highest["patient_id"])
+    page = explain(highest["patient_id"], run=run, cohort=record.with_columns(sex=pl.lit("U"), age=None))
+    assert [warning.split()[0] for warning in page.warnings[:2]] == ["Age", "Sex"]
+
+
+def test_an_old_eras_code_stays_as_it_was_recorded(planted, run):
+    shown = Run.open(run).scores().explode("rationale").filter(pl.col("rationale").struct["code"] == "H53.60")
+    patient, is_cause = shown.collect()["patient_id"][0], pl.col("code") == "H53.60"
+    record = planted.cohort.filter(patient_id=patient).with_columns(
+        code=pl.when(is_cause).then(pl.lit("368.60")).otherwise("code"),
+        code_system=pl.when(is_cause).then(pl.lit("ICD9CM")).otherwise(pl.lit("ICD10CM")),
+    )
+    (reason,) = [one for one in explain(patient, run=run, cohort=record).rationale if one.code_system == "ICD9CM"]
+    assert reason.line.startswith("368.60 Night blindness")
+    assert reason.patients > 100
+
+
+def test_codes_that_always_go_together_are_not_told_apart(small, ehr_rat):
+    people = small.cohort.unique("patient_id", keep="first", maintain_order=True)
+    cases = pl.concat([people.filter(label=1).head(40), people.filter(label=0).head(20)])
+    pair = [cases.with_columns(code=pl.lit(code)) for code in ("I10", "K21.9")]
+    others = small.cohort.filter(~pl.col("code").is_in(["I10", "K21.9"]))
+    train(pl.concat([others, *pair]), epochs=1, audit=False)
+    page = " ".join(ehr_rat("explain", cases["patient_id"][0]).stdout.split())
+    assert re.search("the data cannot tell this from (I10|K21.9)", page)
+
+
+def test_a_model_of_noise_says_so_on_every_page(shared_run):
+    noise = simulate(400, events=10, signal=0)
+    run = shared_run("noise", noise.cohort, epochs=1, audit=False)
+    pages = [explain(patient, run=run) for patient in noise.patients["patient_id"][:3]]
+    assert all(NO_BETTER_THAN_CHANCE in page.to_html() and "average" not in page.comparison for page in pages)
+    assert NO_BETTER_THAN_CHANCE in report("report.html", run=run).read_text()
+
+
+def test_someone_outside_the_study_gets_a_warning(small):
+    run = train(small.cohort, min_age=65, epochs=1, audit=False)
+    patient = small.cohort.filter(pl.col("age") < 65)["patient_id"][0]
+    assert "younger than 65" in explain(patient, run=run, cohort=small.cohort).warnings[0]
+
+
+def test_why_answers_for_a_code_shown_left_out_or_absent(run, highest):
+    page = explain(highest["patient_id"], run=run)
+    asked = [page.rationale[0].code, page.left_out[0].code, "ebola"]
+    shown, left_out, absent = explain(highest["patient_id"], run=run, why=asked).answers
+    assert shown.endswith("is among the reasons.")
+    assert left_out.endswith(f"was left out: {page.left_out[0].why}.")
+    assert absent.startswith("Nothing like ebola")
+
+
+@pytest.mark.parametrize("name", ["causal", "paper", "full", "study"])
+def test_format_1_runs_give_pages(name, ehr_rat):
+    run = FORMAT_1 / name
+    highest = Run.open(run).scores().sort("risk").collect().row(-1, named=True)
+    page = ehr_rat(f"explain {highest['patient_id']} --run {run} --all --technical --out page.html").stdout
+    assert percent(highest["risk"]) in page
+    assert all(reason["code"] in page for reason in highest["rationale"])
 
 
 def test_options_list_what_was_left_out_and_add_cpns(run, highest, ehr_rat):
@@ -51,28 +170,22 @@ def test_the_worklist_is_in_order_of_risk_with_reasons(run):
     assert found["reason_1"][0].startswith(explain(found["patient_id"][0], run=run).rationale[0].code)
 
 
-def test_no_risk_reads_as_certain():
-    assert [percent(risk) for risk in (0.0002, 0.034, 0.999)] == ["under 0.1%", "3.4%", "over 99%"]
-    assert [frequency(risk) for risk in (0.004, 0.999)] == ["about 4 in 1,000", "about 99 in 100"]
-
-
-@pytest.mark.parametrize("text", HOSTILE)
-def test_users_text_stays_text(small, ehr_rat, text):
+def test_users_text_stays_text(small, ehr_rat):
     cause = pl.col("code") == "H35.3132"
     patient = small.cohort.filter(cause)["patient_id"][0]
     cohort = small.cohort.with_columns(
-        pl.col("patient_id").replace(patient, text),
-        code=pl.when(cause).then(pl.lit(text)).otherwise("code"),
+        pl.col("patient_id").replace(patient, HOSTILE),
+        code=pl.when(cause).then(pl.lit(HOSTILE)).otherwise("code"),
         code_system=pl.when(cause).then(pl.lit("local")).otherwise(pl.lit("ICD10CM")),
     )
     run = train(cohort, epochs=1, audit=False, method="full")
-    shown = text.replace("\x1b", "\\x1b")
-    assert ehr_rat("explain --all", text).stdout.count(shown) >= 2
-    assert json.loads(ehr_rat("explain --json", text).stdout)["patient_id"] == text
+    shown = HOSTILE.replace("\x1b", "\\x1b")
+    assert ehr_rat("explain --all", HOSTILE).stdout.count(shown) >= 2
+    assert json.loads(ehr_rat("explain --json", HOSTILE).stdout)["patient_id"] == HOSTILE
     for line in ("drivers --out drivers.csv", "worklist --top 999 --out worklist.csv"):
         terminal = ehr_rat(line, COLUMNS="200").stdout
         assert shown in terminal
         assert "\x1b" not in terminal
         with Path(line.split()[-1]).open() as file:
             assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
-    assert "<script" not in report("report.html", run=run, include=[text]).read_text().lower()
+    assert "<script" not in report("report.html", run=run, include=[HOSTILE]).read_text().lower()

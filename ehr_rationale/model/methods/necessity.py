@@ -17,16 +17,15 @@ from ehr_rationale.model.networks.batching import for_tokens
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.heads import Predictor, Selector
 from ehr_rationale.model.outcome import log_odds, probability
-from ehr_rationale.model.prior.pricing import FOCUS, MIN_SCORE, priced_threshold, stakes
-from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, STRENGTH, UNIT, UNKNOWN, Examples, Splits
+from ehr_rationale.model.prior.pricing import FOCUS, MIN_SCORE, priced_threshold, shortlisted, stakes
+from ehr_rationale.model.sampling import network_controls
+from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, UNIT, UNKNOWN, Examples, Splits
 from ehr_rationale.tokens.ranking import allowance, top_above
 
 IMPORTANCE = "importance"
-SHORTLIST_SPARE = 6  # beyond the budget
 FLOOR_SHARE = 0.7  # of the threshold: a weaker fact is not shortlisted
 MARGIN = 0.15  # log odds: a smaller difference from the screen is the noise of one seed
 PRICING_EXAMPLES = 10_000
-CONTROLS_PER_CASE, MIN_CONTROLS = 2, 6000
 SELECTOR_TOKENS = 250_000  # read in measuring importance
 MARKED_IMPORTANCE = 0.5
 
@@ -83,11 +82,7 @@ class Necessity(Method):
         return Selection(self._raising(examples, kept) if self.settings.necessity.raising_only else kept, scores)
 
     def _shortlisted(self, examples: Examples, floor: float) -> Array:
-        """The facts that the screen sees signal in, strongest first, up to a few more than the budget."""
-        strength = examples.column(STRENGTH)
-        if self.settings.necessity.raising_only:
-            strength *= examples.column(SCORE) > 0
-        return top_above(examples, strength, floor, allowance(self.settings.budget, examples.lengths) + SHORTLIST_SPARE)
+        return shortlisted(examples, floor, self.settings.budget, self.settings.necessity.raising_only)
 
     def _raising(self, examples: Examples, kept: Array) -> Array:
         """A fact that raises risk by itself may not beside the others. Those go, weakest first."""
@@ -146,7 +141,7 @@ class Necessity(Method):
 def _thinned(examples: Examples) -> Examples:
     """Controls at low risk teach little. A draw of them, weighted to stand for the rest, teaches as much far sooner."""
     is_needed = (examples.labels == 1) | examples.is_marked()
-    wanted = max(MIN_CONTROLS, CONTROLS_PER_CASE * is_needed.sum())
+    wanted = network_controls(is_needed.sum())
     if wanted >= (~is_needed).sum():
         return examples
     risks = np.concatenate(

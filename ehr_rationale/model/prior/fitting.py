@@ -14,9 +14,9 @@ from ehr_rationale.model.prior.interactions import Interactions, fit_interaction
 from ehr_rationale.model.prior.posterior import Posterior, Problem, fit_posterior
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.model.prior.sites import Shortcut, find_shortcuts
+from ehr_rationale.model.sampling import SCREEN_EXAMPLES, screen_examples
 from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, TokenSpace
 
-MAX_EXAMPLES, MAX_TOKENS = 100_000, 1_200_000
 SITE_ROUNDS = 3
 MIN_WEIGHT, MIN_TERM = 0.03, 0.15  # log odds
 CHANCE_SHARE, CHANCE_CASES = 0.03, 80
@@ -35,7 +35,7 @@ class Screening:
 def _sample(train: Examples) -> tuple[Examples, float]:
     """A sample of bounded size that spares the rarer class, and the log odds that undo its bias."""
     train = train.take(train.weights > 0)
-    size = min(MAX_EXAMPLES, int(MAX_TOKENS / max(1, train.lengths.mean())))
+    size = screen_examples(train.lengths.mean())
     if len(train) <= size:
         return train, 0.0
     rng, classes = np.random.default_rng(0), [np.flatnonzero(train.labels == label) for label in (0, 1)]
@@ -155,7 +155,7 @@ def _believable(screen: Screen, doubts: Array, sample: Examples) -> Array:
 def _without_chance_facts(screen: Screen, doubts: Array, sample: Examples, val: Examples) -> Screen:
     """Real records have many weak reasons, each in doubt. They stay if together they clearly hold on validation."""
     sure = replace(screen, weights=screen.weights * _believable(screen, doubts, sample)[:, None])
-    val = val.sample(MAX_EXAMPLES)
+    val = val.sample(SCREEN_EXAMPLES)
     log_odds = sure.log_odds(val)
     added, weights = screen.log_odds(val) - log_odds, _evidence_weights(val)
     risks = expit(log_odds + level_shift(log_odds, val.labels, weights))

@@ -8,14 +8,23 @@ from scipy.special import expit
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.discrimination import expected_auc
 from ehr_rationale.model.prior.interactions import Interactions
-from ehr_rationale.tokens.examples import ID, SCORE, TERM, Examples
-from ehr_rationale.tokens.ranking import top_above
+from ehr_rationale.tokens.examples import ID, SCORE, STRENGTH, TERM, Examples
+from ehr_rationale.tokens.ranking import allowance, top_above
 
 MIN_SCORE = 0.06  # log odds: a weaker fact is never shown
 FOCUS = 0.25
 CANDIDATES = 60
+SHORTLIST_SPARE = 6  # beyond the budget
 # A longer record earns a longer page: the price is in full for a short one, and falls as far as a long one's.
 SHORT_RECORD, LONG_RECORD = 3, 40
+
+
+def shortlisted(examples: Examples, floor: float, budget: float, raising_only: bool) -> Array:
+    """[tokens]: the facts that the screen sees signal in, strongest first, up to a few more than the budget."""
+    strength = examples.column(STRENGTH)
+    if raising_only:
+        strength = strength * (examples.column(SCORE) > 0)
+    return top_above(examples, strength, floor, allowance(budget, examples.lengths) + SHORTLIST_SPARE)
 
 
 def stakes(shortlists: Examples, focus: float) -> Array:
