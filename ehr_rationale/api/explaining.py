@@ -52,24 +52,34 @@ def explain(
         warn_of_unused(given, "it is for claims, not text")
         return explain_document(opened, name, text, removed, options)
     day = _day(index_date)
-    load = cache(partial(_model, opened))
     if cohort is None:
         warn_without_cohort(opened, {"patients": patients, "enrolment": enrolment}, options)
-        patient = _patient(opened.cohort, name, day)
-        row = opened.cohort.examples["example"].search_sorted(patient.examples["example"][0])
-        predicted = opened.predictions().slice(row, 1).collect()
+        page = page_of(opened, name, None, day, removed)
     else:
         from ehr_rationale.api.inputs import Claims
 
-        patient = _patient(_read(opened, Claims(cohort, patients, enrolment), day, options), name, day)
-        predicted = _predicted(load(), patient)
-    page = patient_page(opened, patient, predicted, _split(opened, name))
-    if removed:
-        codes = _recorded_as(page, removed)
-        patient = _without(patient, codes)
-        again = patient_page(opened, patient, _predicted(load(), patient), page.split)
-        page = replace(again, without=codes, risk_with=page.risk)
+        page = page_of(opened, name, _read(opened, Claims(cohort, patients, enrolment), day, options), day, removed)
     return replace(page, answers=[answer for asked in _items(why) for answer in page.answer(asked)])
+
+
+def page_of(
+    run: Run, patient_id: str, cohort: Cohort | None, day: dt.date | None = None, removed: Sequence[str] = ()
+) -> PatientPage:
+    """A patient of `cohort` or, without one, of the run."""
+    load = cache(partial(_model, run))
+    patient = _patient(cohort or run.cohort, patient_id, day)
+    if cohort is None:
+        row = run.cohort.examples["example"].search_sorted(patient.examples["example"][0])
+        predicted = run.predictions().slice(row, 1).collect()
+    else:
+        predicted = _predicted(load(), patient)
+    page = patient_page(run, patient, predicted, _split(run, patient_id))
+    if not removed:
+        return page
+    codes = _recorded_as(page, removed)
+    patient = _without(patient, codes)
+    again = patient_page(run, patient, _predicted(load(), patient), page.split)
+    return replace(again, without=codes, risk_with=page.risk)
 
 
 def _items(given: str | Sequence[str]) -> list[str]:
@@ -132,7 +142,7 @@ def _patient(cohort: Cohort, patient_id: str, day: dt.date | None) -> Cohort:
     return replace(cohort, examples=chosen)
 
 
-def _recorded_as(page: PatientPage, asked: list[str]) -> list[str]:
+def _recorded_as(page: PatientPage, asked: Sequence[str]) -> list[str]:
     """The patient's own spellings of these codes. A covariate answers to its name, whatever its level."""
     found: set[str] = set()
     for code in asked:

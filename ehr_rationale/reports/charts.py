@@ -7,84 +7,115 @@ import matplotlib
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.scored import MIN_COUNT
-from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve, population_weights
-from ehr_rationale.model.card import Card
+from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES
+from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored
+from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve
+from ehr_rationale.reports.value_curves import ValueCurve
+from ehr_rationale.reports.wording import printable
 
-POINTS, CALIBRATION_BINS, PATIENTS_PER_BIN = 60, 10, 50
-_LINES = {
-    "risk": {"label": "Model", "color": "#1f5fa8", "linewidth": 2},
-    "regression": {"label": "Regression", "color": "#c2571a", "linewidth": 1.2},
-}
+POINTS = 60
+BLUE, ORANGE, RED = "#1f5fa8", "#c2571a", "#b3261e"
 _GUIDE: dict[str, Any] = {"color": "#888888", "linestyle": "--", "linewidth": 1}
+Styles = dict[str, dict[str, Any]]  # by column of the scores
 
 
-def _axes(x_label: str, y_label: str) -> Any:
-    axes = Figure(figsize=(4.3, 3.5), layout="constrained").subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
+def _axes(x_label: str, y_label: str, size: tuple[float, float] = (4.6, 3.1)) -> Any:
+    axes = Figure(figsize=size, layout="constrained").subplots()
+    # Units are users' text, in which a dollar sign is no formula.
+    axes.set_xlabel(printable(x_label), parse_math=False)
+    axes.set_ylabel(y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#eeeeee")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
     return axes
 
 
 def _svg(axes: Any) -> str:
-    axes.legend(frameon=False)
     text = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ehr-rat"}):
         axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def _sweep(labels: Array, risks: Array, weights: Array, thresholds: Array) -> pl.DataFrame:
-    return pl.DataFrame(
-        at_thresholds(labels, risks, weights, np.clip(thresholds, 0, 1 - 1e-9).tolist()), infer_schema_length=None
-    )
+def _sweep(scores: pl.DataFrame, name: str, thresholds: Array) -> pl.DataFrame:
+    labels, risks, weights = (scores[column].to_numpy() for column in ("label", name, "weight"))
+    found = at_thresholds(labels, risks, weights, np.clip(thresholds, 0, 1 - 1e-9).tolist())
+    return pl.DataFrame(found, infer_schema_length=None)
 
 
-def charts(scores: pl.DataFrame, card: Card) -> dict[str, str]:
-    labels = scores["label"].to_numpy()
-    prevalence = card.settings.training.prevalence
-    weights = population_weights(labels, prevalence)
+def _rate(scores: pl.DataFrame) -> float:
+    return float(np.average(scores["label"], weights=scores["weight"]))
+
+
+def _discrimination(scores: pl.DataFrame, styles: Styles, min_count: int) -> tuple[Any, Any]:
     roc, precision = _axes("False positive rate", "Sensitivity"), _axes("Sensitivity", "Positive predictive value")
-    calibration, decision = (
-        _axes("Predicted risk", "Observed rate"),
-        _axes("Risk threshold", "Net benefit per 100 patients"),
-    )
-    risks, rate = scores["risk"].to_numpy(), float(np.average(labels, weights=weights))
-    thresholds = np.linspace(rate / 10, min(0.9, max(3 * rate, np.quantile(risks, 0.99))), POINTS)
-    for name, style in _LINES.items():
-        values = scores[name].to_numpy()
-        steps = np.linspace(0, 1, int(np.clip(labels.sum() // MIN_COUNT, 2, POINTS)), endpoint=False)
-        curve = _sweep(labels, values, weights, np.r_[0, np.quantile(values[labels == 1], steps)])
+    count = int(np.clip(scores.select(SMALLER_CLASS).item() // min_count, 2, POINTS))
+    for name, style in styles.items():
+        steps = np.quantile(scores.filter(label=1)[name], np.linspace(0, 1, count, endpoint=False))
+        curve = _sweep(scores, name, np.r_[0, steps])
         roc.plot([*(1 - curve["specificity"]), 0], [*curve["sensitivity"], 0], **style)
         precision.plot(curve["sensitivity"], curve["ppv"], **style)
-        # The regression is not corrected for prevalence, so its risks would not be comparable.
-        if name == "risk" or prevalence is None:
-            bins = pl.DataFrame(
-                calibration_curve(
-                    labels, values, weights, int(np.clip(len(labels) // PATIENTS_PER_BIN, 1, CALIBRATION_BINS))
-                )
-            )
-            calibration.plot(bins["risk"], bins["observed"], marker="o", markersize=4, **style)
-            benefit = _sweep(labels, values, weights, thresholds)
-            decision.plot(thresholds, benefit["net_benefit"], **style)
-    top = max(calibration.get_xlim()[1], calibration.get_ylim()[1])
     roc.plot([0, 1], [0, 1], label="Chance", **_GUIDE)
-    precision.axhline(rate, label="Base rate", **_GUIDE)
+    precision.axhline(_rate(scores), label="Outcome rate", **_GUIDE)
     precision.set(xlim=(0, 1), ylim=(0, 1))
-    calibration.plot([0, top], [0, top], label="Perfect", **_GUIDE)
-    decision.plot(thresholds, benefit["net_benefit_all"], label="Flag everyone", **_GUIDE)
-    decision.axhline(0, label="Flag no one", color="#444444", linewidth=1)
-    decision.set_ylim(-rate / 5, rate * 1.05)
-    decision.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
-    return {
-        "ROC curve": _svg(roc),
-        "Precision and recall": _svg(precision),
-        "Calibration": _svg(calibration),
-        "Decision curve": _svg(decision),
+    return roc, precision
+
+
+def _calibration(scores: pl.DataFrame, styles: Styles, groups: int) -> Any:
+    axes = _axes("Predicted risk", "Observed rate")
+    for name, style in styles.items():
+        labels, risks, weights = (scores[column].to_numpy() for column in ("label", name, "weight"))
+        curve = pl.DataFrame(calibration_curve(labels, risks, weights, groups))
+        axes.plot(curve["risk"], curve["observed"], marker="o", markersize=4, **style)
+    top = min(1, max(axes.get_xlim()[1], axes.get_ylim()[1]))
+    axes.plot([0, top], [0, top], label="Perfect", **_GUIDE)
+    return axes
+
+
+def _decision(scores: pl.DataFrame, styles: Styles) -> Any:
+    axes, rate = _axes("Risk threshold", "Net benefit per 100 patients"), _rate(scores)
+    thresholds = np.linspace(rate / 10, min(0.9, max(3 * rate, np.quantile(scores["risk"], 0.99))), POINTS)
+    for name, style in styles.items():
+        curve = _sweep(scores, name, thresholds)
+        axes.plot(thresholds, curve["net_benefit"], **style)
+    axes.plot(thresholds, curve["net_benefit_all"], label="Flag everyone", **_GUIDE)
+    axes.axhline(0, label="Flag no one", color="#444444", linewidth=1)
+    axes.set_ylim(-rate / 5, rate * 1.05)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    return axes
+
+
+def performance_charts(scored: Scored, risk_groups: int, min_count: int) -> dict[str, str]:
+    """The model, beside the rival that did best on validation among those that give risks."""
+    styles: Styles = {"risk": {"label": "Model", "color": BLUE, "linewidth": 2}}
+    rivals = [name for name in scored.rivals if name in IS_RISK]
+    if rival := max(rivals, key=lambda name: scored.validation_aucs.get(name) or 0, default=None):
+        styles[rival] = {"label": NAMES[rival], "color": ORANGE, "linewidth": 1.2}
+    roc, precision = _discrimination(scored.scores, styles, min_count)
+    charts = {
+        "ROC curve": roc,
+        "Calibration": _calibration(scored.scores, styles, risk_groups),
+        "Precision and recall": precision,
+        "Decision curve": _decision(scored.scores, styles),
     }
+    for axes in charts.values():
+        axes.legend(frameon=False, fontsize=9)
+    return {name: _svg(axes) for name, axes in charts.items()}
+
+
+def value_chart(curve: ValueCurve) -> str:
+    axes, groups = _axes(curve.axis, "", size=(3.1, 2.3)), curve.groups
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.plot(groups["value"], groups["risk"], color=BLUE, linewidth=2)
+    axes.plot(groups["value"], groups["observed"], "o", color="#1d2430", markersize=4)
+    axes.plot(groups["value"], groups["points"], color=RED, linewidth=1.2)
+    axes.axhline(0, color="#444444", linewidth=0.6)
+    if curve.typical is not None:
+        axes.axvline(curve.typical, **_GUIDE)
+    return _svg(axes)

@@ -18,13 +18,13 @@ _FLATTERED = {
 _SITE = "site"
 
 
-def _can_count_cases(figures: Figures) -> bool:
+def can_count_cases(figures: Figures) -> bool:
     return bool(min(figures["case_patients"], figures["control_patients"]) >= figures["min_count"])
 
 
-def _who(figures: Figures) -> str:
+def who(figures: Figures) -> str:
     details = [f"{figures['examples']:,} index dates"] if figures["examples"] > figures["patients"] else []
-    if _can_count_cases(figures):
+    if can_count_cases(figures):
         details.append(counted(figures["cases"], "case"))
     if figures["censored"] >= figures["min_count"]:
         details.append(f"{figures['censored']:,} left early")
@@ -41,10 +41,10 @@ def discrimination(figures: Figures) -> Table:
     notes = [figures["verdict"], _FLATTERED.get(figures["split"])]
     if figures["censored"]:
         notes.append("Those whose outcome was seen are weighted to stand for those who left.")
-    if not _can_count_cases(figures):
+    if not can_count_cases(figures):
         notes.append(f"With under {figures['min_count']} cases or controls, these figures say little.")
     header = ["", "AUC (95% interval)", "AUPRC (95% interval)"]
-    return Table(f"Accuracy on {_who(figures)}", header, rows, " ".join(filter(None, notes)))
+    return Table(f"Accuracy on {who(figures)}", header, rows, " ".join(filter(None, notes)))
 
 
 def calibration(figures: Figures) -> Table:
@@ -54,7 +54,7 @@ def calibration(figures: Figures) -> Table:
         figure(found["intercept"], spec="+.2f"),
         figure(found["brier"], spec=".4f"),
         figure(found["mean_risk"], spec=".1%"),
-        figure(found["observed_rate"], spec=".1%") if _can_count_cases(figures) else "hidden",
+        figure(found["observed_rate"], spec=".1%") if can_count_cases(figures) else "hidden",
     ]
     note = "A slope of 1 and an intercept of 0 are perfect."
     if figures["prevalence"]:
@@ -87,7 +87,7 @@ def thresholds(figures: Figures) -> Table:
     ]
     header = ["Risk from", "Flagged", "Specificity", "Sensitivity", "PPV", "Net benefit"]
     note = "Net benefit is true cases found per 100 patients, less weighted false alarms."
-    return Table("Flagging patients", header, rows if _can_count_cases(figures) else [], note, 0)
+    return Table("Flagging patients", header, rows if can_count_cases(figures) else [], note, 0)
 
 
 def _against_rival(figures: Figures, group: Figures) -> list[str]:

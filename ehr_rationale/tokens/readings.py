@@ -10,11 +10,11 @@ from ehr_rationale.tokens.examples import HIGHEST, LAST, LOWEST, MEAN, TREND
 from ehr_rationale.tokens.scales import Scale
 from ehr_rationale.vocab.systems import SUMMED
 
-_FIRST = "first"
+FIRST = "first"
 _VALUE = pl.col("value").drop_nulls()
 # Events are in time order, so the first and last of a group are the earliest and latest.
 SUMMARIES = {
-    _FIRST: _VALUE.first(),
+    FIRST: _VALUE.first(),
     LAST: _VALUE.last(),
     LOWEST: _VALUE.min(),
     HIGHEST: _VALUE.max(),
@@ -49,5 +49,5 @@ def reading_features(units: pl.DataFrame, scales: Mapping[int, Scale]) -> dict[s
         if token in scales:
             scores[rows.to_numpy()] = scales[token].scores(values[rows.to_numpy()])
     features = dict(zip(SUMMARIES, scores.T, strict=True))
-    first = features.pop(_FIRST)
+    first = features.pop(FIRST)
     return features | {TREND: features[LAST] - first}
