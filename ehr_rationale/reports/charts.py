@@ -7,10 +7,10 @@ import matplotlib
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES
+from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES, SCREEN
 from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored
 from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve
 from ehr_rationale.reports.value_curves import ValueCurve
@@ -31,7 +31,7 @@ def _axes(x_label: str, y_label: str, size: tuple[float, float] = (4.6, 3.1)) ->
     axes.grid(color="#eeeeee")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:z.3g}%")
     return axes
 
 
@@ -86,14 +86,14 @@ def _decision(scores: pl.DataFrame, styles: Styles) -> Any:
     axes.plot(thresholds, curve["net_benefit_all"], label="Flag everyone", **_GUIDE)
     axes.axhline(0, label="Flag no one", color="#444444", linewidth=1)
     axes.set_ylim(-rate / 5, rate * 1.05)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:z.3g}")
     return axes
 
 
 def performance_charts(scored: Scored, risk_groups: int, min_count: int) -> dict[str, str]:
-    """The model, beside the rival that did best on validation among those that give risks."""
+    """The model, beside the rival that did best on validation among those that give risks and are no part of it."""
     styles: Styles = {"risk": {"label": "Model", "color": BLUE, "linewidth": 2}}
-    rivals = [name for name in scored.rivals if name in IS_RISK]
+    rivals = [name for name in scored.rivals if name in IS_RISK and name != SCREEN]
     if rival := max(rivals, key=lambda name: scored.validation_aucs.get(name) or 0, default=None):
         styles[rival] = {"label": NAMES[rival], "color": ORANGE, "linewidth": 1.2}
     roc, precision = _discrimination(scored.scores, styles, min_count)
@@ -110,7 +110,7 @@ def performance_charts(scored: Scored, risk_groups: int, min_count: int) -> dict
 
 def value_chart(curve: ValueCurve) -> str:
     axes, groups = _axes(curve.axis, "", size=(3.1, 2.3)), curve.groups
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.plot(groups["value"], groups["risk"], color=BLUE, linewidth=2)
     axes.plot(groups["value"], groups["observed"], "o", color="#1d2430", markersize=4)

@@ -159,7 +159,8 @@ class Methods:
 
     def _model(self) -> Iterator[str]:
         training, network = self._training, self._training.network
-        size = f"from {network.encoder}" if network.encoder else f"({network.layers} layers of width {network.width})"
+        own_size = f"({counted(network.layers, 'layer')} of width {network.width})"
+        size = f"from {network.encoder}" if network.encoder else own_size
         if not training.selects:
             yield f"A BERT-style encoder {size} gives the risk from the whole history."
             return
@@ -186,7 +187,7 @@ class Methods:
 
     def _measures(self) -> Iterator[str]:
         yield (
-            "Risks come from the saved model, as `ehr-rat predict` gives them. Discrimination is measured by AUC and "
+            "Risks come from the saved model, as the predict command gives them. Discrimination is measured by AUC and "
             f"AUPRC, with 95% intervals from {RESAMPLES:,} bootstrap samples of whole patients; calibration by its "
             "slope, intercept and curve; and clinical use by net benefit."
         )

@@ -76,7 +76,7 @@ class PatientPage:
 
     def breakdown(self, fold: bool = True) -> Breakdown:
         known = " and ".join(self._demographics).capitalize()
-        start = f"{known} alone" if known else "Starting risk"
+        start = f"{known}, before any reason" if known else "Starting risk"
         return break_down(self.risk, self.baseline, start, self.rationale, fold)
 
     def answer(self, asked: str) -> list[str]:
@@ -121,13 +121,12 @@ class PatientPage:
     @property
     def _range(self) -> str | None:
         low, high = percent(self.risk_low), percent(self.risk_high)
-        return None if low == high else f"{low} to {high}"
+        return None if low == high or not self.beats_chance else f"{low} to {high}"
 
     @property
     def headline(self) -> str:
         likely = f" (likely {self._range})" if self._range else ""
-        unnamed = "" if self.names_outcome else " (not named in training)"
-        return f"Risk of {self.outcome}{unnamed}: {percent(self.risk)}{likely}"
+        return f"Risk of {self.outcome}: {percent(self.risk)}{likely}"
 
     @property
     def comparison(self) -> str:
@@ -169,7 +168,8 @@ class PatientPage:
         """What the page's terms mean, for those that it uses."""
         verdicts = {reason.confirmed for reason in self.rationale}
         terms = {
-            "Likely: about 4 times in 5.": self._range is not None,
+            "The outcome was given no --outcome-name.": not self.names_outcome,
+            "The likely range should hold the true risk 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
             f"{CONFIRMED[True]} confirmed on other patients.": True in verdicts,
             f"{CONFIRMED[False]} not confirmed.": False in verdicts,

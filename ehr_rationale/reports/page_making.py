@@ -11,7 +11,7 @@ from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, names_outcome, risk_of
-from ehr_rationale.runs.run import Run
+from ehr_rationale.runs.run import CONFIRMED, Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.study.cohort import Cohort
@@ -84,12 +84,13 @@ def _reason(run: Run, predicted: Row, record: Row) -> Reason:
     is_rare = source == ANY_CODE or (counts.count() > 0 and (counts[source] or 0) < MIN_COUNT)
     is_borrowed = source != ANY_CODE and (record["unseen"] or source != token)
     twins = [other if one == token else one for one, other in run.card.twins if token in (one, other)]
+    was_tested = (run.model_folder / CONFIRMED).exists()
     return Reason(
         **predicted | ({} if record["values"] else {"values": [], "typical": None}),
         read_as=_named(vocabulary, source) if is_borrowed else None,
         patients=None if is_rare else counts[source],
         is_rare=is_rare,
-        confirmed=run.confirmed.get(token, run.confirmed.get(source)),
+        confirmed=run.confirmed.get(token, run.confirmed.get(source, False)) if was_tested else None,
         twins=[_named(vocabulary, twin) for twin in dict.fromkeys(twins)],
     )
 

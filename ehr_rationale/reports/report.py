@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from ehr_rationale.evaluation.rivals.names import TREES
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.reports import characteristics, evaluation_tables
 from ehr_rationale.reports.author import open_items
@@ -62,6 +63,9 @@ class Report:
     def summary(self) -> Iterator[str]:
         figures, calibration, shown = self.figures, self.figures["calibration"], self.figures["rationales"]
         yield figures["verdict"]
+        if (trees := figures["baselines"].get(TREES)) and figures["best_rival"] != TREES:
+            lead = figure(trees["difference"], trees["difference_interval"], "+z.3f")
+            yield f"Against LightGBM on the whole record, the AUC difference is {lead}."
         if self._can_count_cases:
             yield (
                 f"The mean risk is {calibration['mean_risk']:.1%} against {calibration['observed_rate']:.1%} observed, "
@@ -72,15 +76,20 @@ class Report:
             yield f"On average, a risk is made from {used:.1f} of a patient's {recorded:.1f} facts."
         if self.drivers:
             confirmed = [row for row in self.drivers if row["confirmed"]]
-            carried = sum(row["shown"] for row in confirmed) / sum(row["shown"] for row in self.drivers)
+            carried = sum(row["shown"] for row in confirmed) / self._reasons_shown
             yield (
                 f"Of {counted(len(self.drivers), 'driver')}, {len(confirmed):,} held on patients that the model was "
-                f"not fitted to. They make up {percent(carried)} of the times that a driver is shown."
+                f"not fitted to. Those give {percent(carried)} of the reasons."
             )
         if dropped := figures["dropped"]:
             yield f"The model never reads {counted(len(dropped), 'fact')} whose effect differed between sites."
         if not self._failed_audit:
             yield audit_verdict(figures) or ""
+
+    @property
+    def _reasons_shown(self) -> int:
+        scores = self.scored.scores.lazy() if self.scored.is_external else self.run.predictions()
+        return int(scores.select(pl.col("rationale").list.len().sum()).collect().item())
 
     @property
     def _failed_audit(self) -> bool:
