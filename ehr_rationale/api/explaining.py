@@ -139,7 +139,20 @@ def _patient(cohort: Cohort, patient_id: str, day: dt.date | None) -> Cohort:
         raise InputError(
             f"Patient {patient_id} has no index date {day}. Theirs: {', '.join(map(str, own['index_date']))}."
         )
-    return replace(cohort, examples=chosen)
+    return _with_own_codes(replace(cohort, examples=chosen))
+
+
+def _with_own_codes(patient: Cohort) -> Cohort:
+    """Looking up a whole cohort's codes would take longer than all the rest of a page."""
+    (part,) = patient.parts()
+    codes = patient.codes.join(part.events, on="code_id", how="semi", maintain_order="left")
+    events = part.events.with_columns(code_id=codes["code_id"].search_sorted(part.events["code_id"]))
+    return replace(
+        patient,
+        examples=patient.examples.with_columns(pl.col("shard") * 0),
+        codes=codes.drop("code_id").with_row_index("code_id"),
+        shards=[events.lazy()],
+    )
 
 
 def _recorded_as(page: PatientPage, asked: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from ehr_rationale import explain, predict, report, simulate, train, worklist
+from ehr_rationale import drivers, explain, predict, report, simulate, train, worklist
 from ehr_rationale.reports.wording import FOOTER, NO_BETTER_THAN_CHANCE, percent
 from ehr_rationale.runs.run import Run
 
@@ -134,6 +134,28 @@ def test_why_answers_for_a_code_shown_left_out_or_absent(run, highest):
     assert shown.endswith("is among the reasons.")
     assert left_out.endswith(f"was left out: {page.left_out[0].why}.")
     assert absent.startswith("Nothing like ebola")
+
+
+def test_a_code_left_out_for_a_low_risk_is_shown_at_a_higher_one(planted, run, predicted):
+    pages = (explain(patient, run=run) for patient in predicted.sort("risk")["patient_id"][:200])
+    patient, entry = next((p.patient_id, e) for p in pages for e in p.left_out if "so low a risk" in e.why)
+    record = planted.cohort.filter(patient_id=patient)
+    causes = [record.tail(1).with_columns(code=pl.lit(code)) for code in ("H35.3132", "H53.60", "H35.3231")]
+    assert entry.code in [one.code for one in explain(patient, run=run, cohort=pl.concat([record, *causes])).rationale]
+
+
+def test_a_page_marks_as_confirmed_what_drivers_does(run, highest, ehr_rat):
+    confirmed = dict(drivers(run).select("code", "confirmed").iter_rows())
+    reasons = explain(highest["patient_id"], run=run).rationale
+    assert [reason.confirmed for reason in reasons] == [confirmed.get(reason.code, False) for reason in reasons]
+    assert f"{reasons[0].evidence} ✓" in ehr_rat(f"explain {highest['patient_id']} --run {run}").stdout
+
+
+def test_an_empty_history_has_a_page(planted, run, highest):
+    record = planted.cohort.filter(patient_id=highest["patient_id"]).head(1)
+    page = explain(highest["patient_id"], run=run, cohort=record, without=record["code"][0], allow_unfamiliar=True)
+    assert page.risk == page.baseline
+    assert "There are no codes" in page.to_html()
 
 
 @pytest.mark.parametrize("name", ["causal", "paper", "full", "study"])
