@@ -9,8 +9,9 @@ demo: $(VENV)/.product
 	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet
 	$(BIN)/ehr-rat explain P002240
 
+# One thread for each worker, or they would fight for the cores.
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -8,8 +8,8 @@ import torch
 from benchmarks.plain import plain_loss
 from ehr_rationale.model.methods.base import mark_loss
 from ehr_rationale.model.networks.batch import collate
-from ehr_rationale.model.networks.masks import allowance
 from ehr_rationale.tokens.examples import UNKNOWN, Splits
+from ehr_rationale.tokens.ranking import allowance
 from tests.model import toys
 
 LENGTHS = [43, 1, 20, 0, 61, 9]

@@ -4,17 +4,31 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ehr_rationale.model.networks import screen
+from ehr_rationale.model.prior import fitting
 from ehr_rationale.tokens.examples import ID
 from tests.model import toys
 
 
+def with_cause(examples, rate, rate_with_cause):
+    """Token 7 is the cause."""
+    has_cause = examples.total(examples.column(ID) == 7) > 0
+    labels = np.random.default_rng(1).random(len(examples)) < np.where(has_cause, rate_with_cause, rate)
+    return replace(examples, labels=labels.astype(int)), has_cause
+
+
 def test_a_sampled_screen_keeps_the_cases_and_the_base_rate(monkeypatch):
-    examples = toys.examples([3] * 20_000)
-    has_cause = examples.total(examples.tokens()[:, ID] == 7) > 0
-    labels = np.random.default_rng(1).random(len(examples)) < np.where(has_cause, 0.1, 0.01)
-    monkeypatch.setattr(screen, "MAX_TOKENS", 3 * 2000)
-    fitted = screen.Screen(toys.SPACE.lineage)
-    fitted.fit(replace(examples, labels=labels.astype(int)), adaptive=True)
-    assert fitted.effects.argmax() == 7
-    assert expit(fitted.baseline[-1].item()) == pytest.approx(0.01, abs=0.004)
+    examples, has_cause = with_cause(toys.examples([3] * 20_000), 0.01, 0.1)
+    monkeypatch.setattr(fitting, "MAX_TOKENS", 3 * 2000)
+    risks = expit(fitting.fit_screen(examples, toys.SPACE).screen.log_odds(examples))
+    assert risks[~has_cause].mean() == pytest.approx(0.01, abs=0.004)
+    assert risks[has_cause].mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_a_patients_many_index_dates_are_no_more_evidence_than_one():
+    once, _ = with_cause(toys.examples([3] * 400), 0.2, 0.6)
+    repeated = once.take(np.repeat(np.arange(400), 10))
+    strangers = replace(repeated, patients=np.arange(4000))
+    expected, found, overfitted = (
+        fitting.fit_screen(examples, toys.SPACE).screen.log_odds(once) for examples in (once, repeated, strangers)
+    )
+    assert np.abs(found - expected).mean() < np.abs(overfitted - expected).mean() / 3

@@ -6,10 +6,20 @@ import torch
 from ehr_rationale.model.methods import build_method
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.settings import resolve
-from ehr_rationale.tokens.examples import COUNT, MARK, RECENCY, Examples, TokenSpace, ranges, token_rows
+from ehr_rationale.tokens.examples import (
+    READINGS,
+    SCORE,
+    STRENGTH,
+    TERM,
+    TIMING,
+    Examples,
+    TokenSpace,
+    ranges,
+    token_columns,
+)
 
 IDS = 30
-SPACE = TokenSpace(classes=2, start=1, wildcard=2, lineage=np.arange(IDS)[:, None])
+SPACE = TokenSpace(classes=2, start=1, wildcard=2, lineage=np.arange(IDS)[:, None], is_measured=np.arange(IDS) > 20)
 RECIPES = {
     "causal": {},
     "equation3": {"objective": "equation3"},
@@ -22,11 +32,15 @@ RECIPES = {
 
 
 def examples(lengths, seed=0, pieces_per_unit=1):
+    """Already screened, and with every feature that a token can have."""
     rng, lengths = np.random.default_rng(seed), np.array(lengths)
     places = ranges(np.zeros_like(lengths), lengths)
-    tokens = token_rows(rng.integers(3, IDS, len(places)), places // pieces_per_unit, places)
-    tokens[:, RECENCY : COUNT + 1] = rng.integers(1, 400, (len(places), 3))
-    tokens[:, MARK] = places // pieces_per_unit % 4 == 0
+    ids, units, scores = rng.integers(3, IDS, len(places)), places // pieces_per_unit, rng.normal(0, 0.4, len(places))
+    features = {name: rng.integers(1, 400, len(ids)) for name in TIMING}
+    features |= {name: rng.normal(size=len(ids)) * SPACE.is_measured[ids] for name in READINGS}
+    features |= {TERM: scores, SCORE: scores, STRENGTH: np.abs(scores)}
+    features |= {"importance": np.abs(scores) + 0.1}  # what the default's selector is taught
+    tokens = token_columns(ids, units, places, units % 4 == 0, **features)
     return Examples.of(tokens, lengths, np.arange(len(lengths)) % 2, context=rng.normal(size=(len(lengths), 4)))
 
 
@@ -35,7 +49,7 @@ def method(**options):
     torch.manual_seed(0)
     built = build_method(Blueprint.new(resolve(options).training, SPACE)).eval()
     with torch.no_grad():
-        for weights in (*built.parameters(), built.screen.weights):
+        for weights in built.parameters():
             weights.add_(0.2 * torch.randn_like(weights))
     return built
 

@@ -39,3 +39,8 @@ def test_a_list_of_codes_as_people_type_it(marked, text):
 def test_a_line_that_does_not_start_with_a_code_is_reported(marked, caplog):
     assert marked("250\nHeart failure 428\n") == ["250.00"]
     assert "Line 2" in caplog.text
+
+
+def test_a_marked_code_that_is_not_in_the_history_is_reported(small, write, caplog):
+    read_marks(write("patient_id,code P000001,Q99.9"), Claims(small.cohort).read(Settings(), Flow()), Reading())
+    assert "row 2: Q99.9 for P000001" in caplog.text

@@ -54,7 +54,8 @@ def interrupt(cohort, task="Selector", step=1, **options):
 
 
 @pytest.mark.parametrize(
-    ("task", "step"), [("Predictor on shortlists", 7), ("Selector", 2), ("Auditor", 1), ("Scoring patients", 1)]
+    ("task", "step"),
+    [("Predictor on shortlists", 7), ("Selector", 2), ("Predictor on shortlists", 1), ("Scoring patients", 1)],
 )
 def test_resume_ends_with_the_unbroken_model(cohort, unbroken, task, step):
     interrupt(cohort, task, step)
@@ -149,4 +150,4 @@ def test_a_diverging_loss_stops_with_a_message(cohort):
 
 
 def test_a_run_records_its_format(unbroken):
-    assert json.loads((unbroken / "run.json").read_text())["format"] == 1
+    assert json.loads((unbroken / "run.json").read_text())["format"] == 2

@@ -7,29 +7,29 @@ from safetensors.torch import save_file
 
 from ehr_rationale.model.networks.batch import collate
 from ehr_rationale.training.processes import new_accelerator
-from ehr_rationale.training.step import Objective, backward
+from ehr_rationale.training.step import Objective, batch_loss
 from tests.model import toys
 
 BATCHES = {"odd": [30, 2, 11, 0, 25], "single": [12]}
 
 
 def gradients():
-    team, found = new_accelerator(), {}
+    accelerator, found = new_accelerator(), {}
     for recipe, options in toys.RECIPES.items():
         method = toys.method(**options)
         for stage in method.stages():
-            objective = team.prepare(Objective(stage))
+            objective = accelerator.prepare(Objective(stage))
             for name, lengths in BATCHES.items():
                 objective.zero_grad()
-                backward(objective, collate(toys.examples(lengths), np.random.default_rng(0)), team)
+                batch_loss(objective, collate(toys.examples(lengths), np.random.default_rng(0)), accelerator).backward()
                 trained = [weights.grad.flatten() for weights in objective.parameters() if weights.requires_grad]
                 found |= {f"{recipe}/{stage.name}/{name}/{n}": gradient.clone() for n, gradient in enumerate(trained)}
             del objective
-            team.free_memory()
-    return team, found
+            accelerator.free_memory()
+    return accelerator, found
 
 
 if __name__ == "__main__":
-    team, found = gradients()
-    save_file(found, f"{sys.argv[1]}/{team.process_index}.safetensors")
-    team.end_training()
+    accelerator, found = gradients()
+    save_file(found, f"{sys.argv[1]}/{accelerator.process_index}.safetensors")
+    accelerator.end_training()
