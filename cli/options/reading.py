@@ -40,5 +40,5 @@ claims = together(
     click.option("--outcome-cohort-id", type=int, metavar="ID", help="OMOP: a cohort to read as the code COHORT:ID."),
     flag("--source-codes", "OMOP: read source values, though concept tables came too."),
     click.option("--task", metavar="NAME", help="MEDS: the folder of labels to use."),
-    flag("--procedures", "Read a Medicare file's procedure columns too."),
+    flag("--procedures", "Read the procedures on Medicare, Tuva and FHIR claims too."),
 )

@@ -84,7 +84,7 @@ def entry_for(plan: Plan | None, name: str, header: list[str], is_inherited: boo
 
 def _columns_of(entry: PlannedTable) -> set[str | None]:
     codes = [name for column in entry.codes or () for name in (column.column, column.system_column)]
-    return {*(entry.roles or {}).values(), *codes, *entry.unused} - {None}
+    return {*(entry.roles or {}).values(), *codes, *entry.drawn_on, *entry.unused} - {None}
 
 
 def _planned(stated: Stated, entry: PlannedTable) -> Columns:

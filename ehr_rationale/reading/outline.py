@@ -69,6 +69,7 @@ def in_full(plan: Mapping[str, Any]) -> Iterator[str]:
             yield from _wrapped(role, [column or "(unnamed)"])
         yield from _wrapped("codes", [_code_column(column) for column in entry.codes or ()])
         yield from _wrapped("drop_status", entry.drop_status or ())
+        yield from _wrapped("derived from", entry.drawn_on)
         yield from _wrapped("unused", entry.unused)
         for heading, lines in {"Note": entry.notes, "Warning": entry.warnings, "To settle": entry.questions}.items():
             yield from (f"  {heading}: {line}" for line in lines)

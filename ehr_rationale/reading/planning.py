@@ -153,23 +153,24 @@ class Planner:
         order = [Use.CLAIMS, Use.SKIP, Use.REGISTER, Use.PATIENTS, Use.ENROLMENT, Use.LOOKUP]
         return min((draft.stated for draft in self._drafts), key=lambda stated: order.index(stated.use))
 
-    def _entry(self, draft: _Draft, stakes: Stakes) -> PlannedTable:
+    def _omissions(self, draft: _Draft) -> Omissions:
         stated, entry, reading = draft.stated, draft.entry, self.delivery.reading
+        denied = [role for role, column in ((entry and entry.roles) or {}).items() if column is None]
+        settled = {*chosen_roles(stated.table, reading), *denied}
+        settled |= {"codes"} if asked_for(stated.table.header, reading.code_columns) else set()
+        # A layout's specification says which of a table's many dates and ids count.
+        settled |= set() if draft.layout == PLAIN else {"date", "patient_id"}
+        accepted = [*stated.drawn_on, *stated.left_out, *(entry.unused if entry and not entry.questions else ())]
+        if self.is_thorough and draft.layout == PLAIN:
+            draft.sample.look_further(set(stated.table.header) - {*stated.columns.used(), *accepted})
+        return Omissions(stated, draft.sample, settled, accepted)
+
+    def _entry(self, draft: _Draft, stakes: Stakes) -> PlannedTable:
+        stated = draft.stated
         table, columns = stated.table, stated.columns
-        questions = list(self._requirements(stated))
-        warnings: list[str] = []
-        if draft.layout == PLAIN:
-            settled = {
-                *chosen_roles(table, reading),
-                *(r for r, c in ((entry and entry.roles) or {}).items() if c is None),
-            }
-            settled |= {"codes"} if asked_for(table.header, reading.code_columns) else set()
-            accepted = entry.unused if entry and not entry.questions else ()
-            if self.is_thorough:
-                draft.sample.look_further(set(table.header) - {*columns.used(), *accepted})
-            omissions = Omissions(stated, draft.sample, settled, accepted)
-            questions += omissions.questions(stakes)
-            warnings += omissions.warnings()
+        omissions = self._omissions(draft)
+        questions = [*self._requirements(stated), *omissions.questions(stakes)]
+        warnings = list(omissions.warnings())
         is_dated_early = is_first_day(columns.roles.get("date", "")) or is_admission(
             columns.roles.get("fallback_date", "")
         )
@@ -188,7 +189,8 @@ class Planner:
             ),
             drop_status=columns.dropped,
             layout=draft.layout,
-            unused=tuple(name for name in table.header if name not in used),
+            drawn_on=tuple(name for name in stated.drawn_on if name not in used),
+            unused=tuple(name for name in table.header if name not in used and name not in stated.drawn_on),
             notes=(stated.note,) if stated.note else (),
             warnings=tuple(warnings),
             questions=tuple(questions),

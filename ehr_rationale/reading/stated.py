@@ -20,6 +20,8 @@ class Stated:
     use: Use
     columns: Columns
     note: str = ""  # a rule of the layout's that a user should know
+    drawn_on: tuple[str, ...] = ()  # columns with no role, from which the layout derived those that have one
+    left_out: tuple[str, ...] = ()  # columns that the layout knows, and has no use for
 
 
 @dataclass

@@ -13,9 +13,10 @@ from ehr_rationale.settings.plan import Plan
 from ehr_rationale.settings.reading import Reading
 
 _OF_LAYOUTS = {
-    "procedures": "Medicare", "cohort_definition_id": "OMOP", "outcome_cohort_id": "OMOP", "source_codes": "OMOP",
-    "task": "MEDS",
-}  # fmt: skip
+    "procedures": ("Medicare", "Tuva", "FHIR"),
+    "task": ("MEDS",),
+    **dict.fromkeys(("cohort_definition_id", "outcome_cohort_id", "source_codes"), ("OMOP",)),
+}
 
 
 def _flag(option: str) -> str:
@@ -45,7 +46,7 @@ def idle_options(asked: Reading, plan: Plan, tables: Sequence[Stated], files: Se
     layouts = {entry.layout for entry in plan.tables}
     has_text = any(file.frame is None and file.suffix not in (*PARQUET, *EXCEL, *SAS) for file in files)
     has_numbers = any(role in ("value", "cost") or role.startswith(COVARIATE) for role in roles)
-    needs = {option: (layout in layouts, f"{layout} file") for option, layout in _OF_LAYOUTS.items()}
+    needs = {option: (not layouts.isdisjoint(of), f"{' or '.join(of)} file") for option, of in _OF_LAYOUTS.items()}
     needs |= dict.fromkeys(("separator", "encoding", "no_quotes"), (has_text, "text file"))
     needs |= {
         "sheet": (any(file.suffix in EXCEL for file in files), "Excel file"),

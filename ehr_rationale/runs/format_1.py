@@ -31,7 +31,8 @@ _LAYER_PARTS = {
 
 def settings(saved: dict[str, Any]) -> dict[str, Any]:
     training = {name: value for name, value in saved["training"].items() if name not in RETIRED}
-    return saved | {"training": grouped(training | {"share_eras": False})}
+    reading = saved["reading"] | {"source_codes": True}  # it knew nothing of OMOP's concept tables
+    return saved | {"reading": reading, "training": grouped(training | {"share_eras": False})}
 
 
 def _demographics(inputs: dict[str, Any], folder: Path) -> Demographics:

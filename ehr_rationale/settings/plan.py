@@ -38,6 +38,7 @@ class PlannedTable(Frozen):
     drop_status: tuple[str, ...] | None = None
     # The rest is for the reader.
     layout: str | None = None
+    drawn_on: tuple[str, ...] = ()  # by the layout, for the columns whose names start with derived_
     unused: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -37,3 +37,19 @@ def test_a_shifted_birth_gives_no_age(write, caplog):
     write("subject_id,gender,dob,dod 1,F,1830-04-13, 2,M,2060-01-20,", f"{FOLDER}/PATIENTS.csv")
     assert by_patient(prepare(FOLDER, index_date="2130-05-01"), "age") == {"1": None, "2": 70}
     assert "over 89" in caplog.text
+
+
+def test_a_procedure_is_known_at_discharge_like_any_billing_code(write):
+    header = "subject_id,hadm_id,seq_num,chartdate,icd_code,icd_version"
+    write(f"{header} 2,22,1,2130-04-15,3893,9", f"{FOLDER}/procedures_icd.csv")
+    assert ("38.93", "2130-04-18", "inpatient") in rows(prepare(FOLDER), "code", "date", "setting")
+
+
+def test_a_blood_pressure_is_two_readings(write):
+    header = "subject_id,chartdate,seq_num,result_name,result_value"
+    write(f"{header}\n1,2130-05-20,1,Blood Pressure,150/85\n1,2130-05-20,1,BMI,31.5\n", f"{FOLDER}/omr.csv")
+    assert [(code.lower(), value) for code, value in rows(prepare(FOLDER), "code", "value") if value] == [
+        ("bmi", 31.5),
+        ("blood pressure, diastolic", 85),
+        ("blood pressure, systolic", 150),
+    ]

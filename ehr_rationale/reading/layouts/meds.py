@@ -28,6 +28,7 @@ _MIMIC_SYSTEMS = {
 _ICD_SHAPE = r"^[A-Z\d]\d[A-Z\d][A-Z\d.]{0,5}$"
 _SEX = r"(?i)^(?:\w+_)?(?:gender|sex)//?(.+)$"
 _UNIT_IN_CODE = r"^LAB//[^/]+//(.+)$"
+_VALUES = ("numeric_value", "value")
 _NUMBER = r"^-?\d*\.?\d+$"
 _FLOAT32_DIGITS = 7
 
@@ -66,7 +67,7 @@ def _people(data: SpecTable, labels: SpecTable | None) -> Stated:
     """Birth, death and sex, and the static facts that --covariates or --groups name."""
     code, time = data.text("code"), moment(data, "time")
     rows = data.frame.filter(time.is_null() | code.str.starts_with("MEDS_") | code.str.contains(_SEX))
-    facts = rows.select("subject_id", code=code, time=time, number=data.text("numeric_value"))
+    facts = rows.select("subject_id", code=code, time=time, number=data.text(*_VALUES))
     with naming(data.table.name):
         held = facts.collect(engine="streaming")
     code, time = pl.col("code"), pl.col("time")
@@ -105,14 +106,14 @@ def _cut_at_predictions(data: SpecTable, labels: SpecTable) -> SpecTable:
 
 def _values(data: SpecTable) -> Roles:
     """`text_value` counts where it is a number or a bound, as exports often leave a weight or `<0.01` there."""
-    if not data.column("numeric_value", "text_value"):
+    if not data.column(*_VALUES, "text_value"):
         return {}
-    column = data.column("numeric_value")
-    number = (pl.col(column) if column else pl.lit(None)).cast(pl.Float64, strict=False)
+    number = data.raw(*_VALUES).cast(pl.Float64, strict=False)
+    column = data.column(*_VALUES)
     if column and data.frame.collect_schema()[column] == pl.Float32:
         number = number.round_sig_figs(_FLOAT32_DIGITS)
-    if data.has("text_value"):
-        written = data.text("text_value")
+    if data.column("text_value", "value"):
+        written = data.text("text_value", "value")
         is_number = written.str.contains(BOUND) | written.str.contains(_NUMBER)
         number = pl.coalesce(number.fill_nan(None).cast(pl.String), pl.when(is_number).then(written))
     unit = pl.coalesce(data.text("unit", "units"), data.text("code").str.extract(_UNIT_IN_CODE).replace("UNK", None))

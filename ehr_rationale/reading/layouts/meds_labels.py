@@ -21,14 +21,11 @@ _OTHER_LABELS = ("integer_value", "float_value", "categorical_value")
 
 def moment(table: SpecTable, name: str) -> pl.Expr:
     """A timestamp with no zone: in UTC, if it had one."""
-    column = str(table.column(name))
-    kind = table.frame.collect_schema()[column]
+    stored, kind = table.raw(name), table.frame.collect_schema()[str(table.column(name))]
     if isinstance(kind, pl.Datetime):
-        naive = (
-            pl.col(column).dt.convert_time_zone("UTC").dt.replace_time_zone(None) if kind.time_zone else pl.col(column)
-        )
+        naive = stored.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if kind.time_zone else stored
         return naive.cast(pl.Datetime("us"))
-    clock = pl.col(column).map_batches(times_of_day, pl.Time).cast(pl.Duration("us"))
+    clock = stored.map_batches(times_of_day, pl.Time).cast(pl.Duration("us"))
     return table.day(name).cast(pl.Datetime("us")) + clock.fill_null(pl.duration())
 
 

@@ -14,13 +14,13 @@ from ehr_rationale.reading.tables import ROW
 from ehr_rationale.vocab.systems import HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, SOME_DRUG
 
 NAME = "MIMIC"
-ITEM = "ITEMID"
+ITEM, CLINIC = "ITEMID", "OMR"
 _SHIFTED_YEARS = 200  # MIMIC-III moves the births of those over 89 back by 300 years
 _DICTIONARIES = ("d_icd_diagnoses", "d_icd_procedures", "d_labitems", "d_items", "d_hcpcs")
 _OTHER_TABLES = (
     "callout", "caregiver", "caregivers", "chartevents", "cptevents", "d_cpt", "datetimeevents", "drgcodes", "emar",
     "emar_detail", "icustays", "ingredientevents", "inputevents", "inputevents_cv", "inputevents_mv",
-    "microbiologyevents", "noteevents", "omr", "outputevents", "pharmacy", "poe", "poe_detail", "procedureevents",
+    "microbiologyevents", "noteevents", "outputevents", "pharmacy", "poe", "poe_detail", "procedureevents",
     "procedureevents_mv", "provider", "services", "transfers", "demo_subject_id",
 )  # fmt: skip
 
@@ -53,7 +53,7 @@ def _billed(file: File, table: SpecTable, code: str, stays: list[pl.LazyFrame]) 
         )
     ]
     roles: Roles = {"patient_id": "subject_id", "position": None if is_procedure else "seq_num"}
-    if table.has("chartdate") and not table.has("dischtime"):
+    if table.has("chartdate") and not table.has("dischtime") and not stays:
         return table.stated(Use.CLAIMS, roles | {"date": "chartdate"}, codes)
     roles["setting"] = pl.lit("inpatient")
     if table.has("dischtime") or table.reading.date_column:
@@ -80,6 +80,25 @@ def _measurements(table: SpecTable) -> Stated:
     return table.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), MEASUREMENT, ITEM)])
 
 
+def _clinic_measurements(table: SpecTable) -> Stated:
+    """`omr`. A blood pressure is written as 120/80, and makes two readings."""
+    name, written = table.text("result_name"), table.text("result_value")
+    is_pressure = written.str.contains(r"^\d+/\d+$").fill_null(False)
+    parts = [
+        table.frame.filter(is_pressure).with_columns(__code=name + f", {part}", __value=written.str.extract(pattern))
+        for part, pattern in (("systolic", r"^(\d+)/"), ("diastolic", r"/(\d+)$"))
+    ]
+    others = table.frame.filter(~is_pressure).with_columns(__code=name, __value=written)
+    roles: Roles = {
+        "patient_id": "subject_id",
+        "date": "chartdate",
+        "code": pl.col("__code"),
+        "value": pl.col("__value"),
+    }
+    readings = table.with_frame(pl.concat([others, *parts]))
+    return readings.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), MEASUREMENT, CLINIC)])
+
+
 def _prescriptions(table: SpecTable) -> tuple[Stated, pl.LazyFrame]:
     """A drug is its NDC, beneath its name, or its name alone where it has none."""
     ndc, name = (table.key("ndc").str.zfill(11).replace("0" * 11, None), table.text("drug"))
@@ -99,7 +118,8 @@ def _prescriptions(table: SpecTable) -> tuple[Stated, pl.LazyFrame]:
         parent_system=pl.lit(SOME_DRUG),
         parent=name.str.to_lowercase(),
     )
-    stated = table.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DRUG, None, derived("system"))])
+    codes = [CodeColumn(derived("code"), DRUG, None, derived("system"))]
+    stated = table.stated(Use.CLAIMS, roles, codes, left_out=".*(drug|dose|form|gsn).*")
     return stated, computed_once(table.table.name, lambda: named)
 
 
@@ -152,7 +172,8 @@ def _has_codes(table: SpecTable) -> bool:
         )
         return table.has("hadm_id") and not is_dated_otherwise
     is_prescription = table.has("hadm_id", "drug") and bool(table.column("starttime", "startdate"))
-    return is_prescription or table.has("itemid", "charttime") or table.has("hcpcs_cd", "chartdate")
+    dated = (("itemid", "charttime"), ("hcpcs_cd", "chartdate"), ("result_name", "result_value", "chartdate"))
+    return is_prescription or any(table.has(*columns) for columns in dated)
 
 
 def _add_codes(file: File, table: SpecTable, stays: list[pl.LazyFrame], found: Found) -> None:
@@ -163,6 +184,8 @@ def _add_codes(file: File, table: SpecTable, stays: list[pl.LazyFrame], found: F
         found.tables.append(table.stated(Use.CLAIMS, roles, [CodeColumn(code, PROCEDURE, HCPCS)]))
     elif table.has("itemid"):
         found.tables.append(_measurements(table))
+    elif table.has("result_name"):
+        found.tables.append(_clinic_measurements(table))
     else:
         stated, names = _prescriptions(table)
         found.tables.append(stated)

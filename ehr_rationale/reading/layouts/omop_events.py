@@ -139,4 +139,4 @@ def events(
     is_standardised = vocabulary.has_names and not table.reading.source_codes
     note = "codes are concept ids, or billing codes as recorded" if is_standardised else "codes are source values"
     note += "; a stay's diagnoses are dated by its last day" * has_visits
-    return table.stated(Use.CLAIMS, roles, codes, note)
+    return table.stated(Use.CLAIMS, roles, codes, note, left_out=r".*_(id|source_value)|lot_number|sig")

@@ -1,7 +1,8 @@
 """A table of a published layout, asked for its columns by the names in the specification."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import polars as pl
@@ -36,6 +37,7 @@ def derived(role: str) -> str:
 class SpecTable:
     table: Table
     reading: Reading
+    drawn_on: set[str] = field(default_factory=set)  # the columns asked for so far, by this table or a copy of it
 
     @property
     def frame(self) -> pl.LazyFrame:
@@ -55,10 +57,16 @@ class SpecTable:
     def sampled(self, expression: pl.Expr) -> pl.Series:
         return self.sample.with_columns(__sampled=expression)["__sampled"].drop_nulls()
 
+    def raw(self, *names: str) -> pl.Expr:
+        """The first of these columns that the table has, as it is stored. Null where there is none."""
+        if (column := self.column(*names)) is None:
+            return pl.lit(None)
+        self.drawn_on.add(column)
+        return pl.col(column)
+
     def text(self, *names: str) -> pl.Expr:
-        """The first of these columns that the table has. Null where it is blank, or there is none."""
-        column = self.column(*names)
-        text = (pl.col(column) if column else pl.lit(None)).cast(pl.String).str.strip_chars()
+        """Null where it is blank."""
+        text = self.raw(*names).cast(pl.String).str.strip_chars()
         return pl.when(~text.is_in(_BLANKS)).then(text)
 
     def key(self, *names: str) -> pl.Expr:
@@ -77,7 +85,7 @@ class SpecTable:
         if column is None:
             return pl.lit(None, pl.Date)
         if self.frame.collect_schema()[column].is_temporal():
-            return pl.col(column).dt.date()
+            return self.raw(name).dt.date()
         text = self.text(name)
         if self.sampled(text).str.contains(_ISO_DAY).all():
             return text.str.head(10).str.to_date("%Y-%m-%d", strict=False)
@@ -99,9 +107,20 @@ class SpecTable:
         return replace(self, table=replace(self.table, frame=frame))
 
     def stated(
-        self, use: Use, roles: Roles, codes: Sequence[CodeColumn] = (), note: str = "", dropped: tuple[str, ...] = ()
+        self,
+        use: Use,
+        roles: Roles,
+        codes: Sequence[CodeColumn] = (),
+        note: str = "",
+        *,
+        dropped: tuple[str, ...] = (),
+        left_out: str | None = None,
     ) -> Stated:
-        """A role is a column's name in the specification, or an expression for the new column `derived(role)`."""
+        """A role is a column's name, an expression for the new column `derived(role)`, or None for no column.
+
+        `left_out` matches the specification's columns that look like codes and are not read. Any other such column
+        was added to the export, and the user is told of it.
+        """
         expressions = {derived(role): given for role, given in roles.items() if isinstance(given, pl.Expr)}
         found = {
             role: self.column(given) if isinstance(given, str) else derived(role)
@@ -113,7 +132,10 @@ class SpecTable:
         frame = self.frame.with_columns(**expressions).select(ROW, pl.exclude(ROW, "^__.*$"))
         # Held once, like text, so that the joins are not run again for each question about the table.
         table = replace(self.table, frame=frame, is_parsed=False, is_large=self.table.is_large or self.table.is_parsed)
-        return Stated(table, use, Columns(self._added_roles() | columns, list(codes), dropped), note)
+        added = {role: name for role, name in self._added_roles().items() if roles.get(role, name) is not None}
+        drawn_on = tuple(name for name in self.table.header if name in self.drawn_on)
+        known = tuple(name for name in self.table.header if left_out and re.fullmatch(left_out, name.strip().lower()))
+        return Stated(table, use, Columns(added | columns, list(codes), dropped), note, drawn_on, known)
 
     def _added_roles(self) -> dict[str, str]:
         roles = {role: found[0] for role in _ADDED_ROLES if (found := self.table.names.candidates(role))}

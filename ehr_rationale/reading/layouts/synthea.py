@@ -93,7 +93,8 @@ def _events(table: SpecTable, visits: list[pl.LazyFrame]) -> Stated:
         roles |= dated_in_visit(own, pl.lit(kind.kind == DIAGNOSIS))
         table = with_visits(table, visits, table.key("patient"), table.key("encounter", "id"))
     stated_system = table.column("system") if kind.system == SNOMED else None
-    return table.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), kind.kind, kind.system, stated_system)])
+    codes = [CodeColumn(derived("code"), kind.kind, kind.system, stated_system)]
+    return table.stated(Use.CLAIMS, roles, codes, left_out="system|reasoncode|udi")
 
 
 def read(delivery: Delivery) -> Found | None:

@@ -43,10 +43,10 @@ def _utilisation(tables: dict[File, SpecTable], encounters: dict[File, pl.LazyFr
     costs = {file: tuva_claims.costs(table) for file, table in (medical | pharmacy).items()}
     if not medical:
         costs |= {file: frame.rename({"last": "date"}) for file, frame in encounters.items()}
-    return [
-        *(visit_events(file.name, frame) for file, frame in visits.items()),
-        *(cost_events(file.name, frame) for file, frame in costs.items()),
-    ]
+    events = [visit_events(file.name, frame) for file, frame in visits.items()]
+    if costs:
+        events.append(cost_events(str(next(iter(costs)).path.parent), pl.concat(costs.values(), how="diagonal")))
+    return events
 
 
 def read(delivery: Delivery) -> Found | None:

@@ -62,13 +62,12 @@ def medical(table: SpecTable) -> Stated:
         # Tuva's own demo calls the diagnoses of professional claims icd-10-pcs.
         "diagnosis_system": table.text("diagnosis_code_type").str.replace("(?i)pcs", "cm"),
     }
-    codes = _numbered(table, DIAGNOSIS)
-    if not table.reading.procedures:
-        return _with_visit(table).stated(Use.CLAIMS, roles, codes, "--procedures adds procedures")
-    if procedures := _numbered(table, PROCEDURE):
-        roles["procedure_system"] = table.text("procedure_code_type")
-    services = [CodeColumn(column, PROCEDURE, HCPCS) for column in [table.column("hcpcs_code")] if column]
-    return _with_visit(table).stated(Use.CLAIMS, roles, [*codes, *procedures, *services])
+    codes, note = _numbered(table, DIAGNOSIS), "--procedures adds procedures"
+    if table.reading.procedures:
+        roles["procedure_system"] = table.text("procedure_code_type") if table.has("procedure_code_1") else None
+        services = [CodeColumn(column, PROCEDURE, HCPCS) for column in [table.column("hcpcs_code")] if column]
+        codes, note = [*codes, *_numbered(table, PROCEDURE), *services], ""
+    return _with_visit(table).stated(Use.CLAIMS, roles, codes, note, left_out=".*(drg|hcpcs|procedure|revenue).*")
 
 
 def pharmacy(table: SpecTable) -> Stated:

@@ -14,7 +14,7 @@ from ehr_rationale.reading.tables import ROW
 
 _VOID = ("entered-in-error", "cancelled", "not-done", "refuted")
 _SETTINGS = {
-    "inpatient": r"^(acute )?inpatient( psych| substance use)?$",
+    "inpatient": r"^(acute )?inpatient( psych| substance use| long term acute care| rehabilitation)?$",
     "emergency": r"^emergency",
     "outpatient": r"^(outpatient|office visit|urgent care|telehealth|ambulatory surgery|dialysis)",
 }
@@ -93,7 +93,7 @@ def events(table: SpecTable, kind: Kind, encounters: Sequence[pl.LazyFrame]) -> 
         roles |= dated_in_visit(own, ~is_problem & (kind.kind == DIAGNOSIS))
         table = with_visits(table, encounters, table.key(*IDS), table.key("encounter_id"))
     codes = [CodeColumn(derived("code"), kind.kind, None, derived("system"))]
-    return table.stated(Use.CLAIMS, roles, codes, dropped=_VOID * table.has("status"))
+    return table.stated(Use.CLAIMS, roles, codes, dropped=_VOID * table.has("status"), left_out=".*_(id|number)")
 
 
 def primary_diagnoses(table: SpecTable) -> Stated:
@@ -102,4 +102,4 @@ def primary_diagnoses(table: SpecTable) -> Stated:
     roles |= dated_in_visit(pl.coalesce("__last", "__first"), pl.lit(True))
     code, system = table.column("primary_diagnosis_code"), table.column("primary_diagnosis_code_type")
     placed = with_visits(table, [visits(table)], table.key(*IDS), table.key("encounter_id"))
-    return placed.stated(Use.CLAIMS, roles, [CodeColumn(str(code), DIAGNOSIS, None, system, 1)])
+    return placed.stated(Use.CLAIMS, roles, [CodeColumn(str(code), DIAGNOSIS, None, system, 1)], left_out=".*drg.*")
