@@ -30,8 +30,8 @@ def left_early(examples: pl.DataFrame, design: Design) -> pl.Series:
 
 def people_of(scores: pl.DataFrame, design: Design) -> pl.DataFrame:
     """A row for each patient: their first index date as a case, or else as a control. `dates` counts them all."""
-    status = pl.when(left_early(scores, design)).then(pl.lit(LEFT_EARLY))
-    status = status.when(label=1).then(pl.lit(CASE)).otherwise(pl.lit(CONTROL))
+    seen = pl.when(label=1).then(pl.lit(CASE)).otherwise(pl.lit(CONTROL))
+    status = pl.when(left_early(scores, design)).then(pl.lit(LEFT_EARLY)).otherwise(seen)
     unwanted = ["rationale"] if design.time_to_event else ["rationale", "followup_days"]
     rows = scores.drop(unwanted, strict=False).with_columns(status=status, dates=pl.len().over("patient_id"))
     return rows.sort("status", "index_date").unique("patient_id", keep="first", maintain_order=True)

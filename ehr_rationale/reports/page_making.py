@@ -85,8 +85,10 @@ def _reason(run: Run, predicted: Row, record: Row) -> Reason:
     is_borrowed = source != ANY_CODE and (record["unseen"] or source != token)
     twins = [other if one == token else one for one, other in run.card.twins if token in (one, other)]
     was_tested = (run.model_folder / CONFIRMED).exists()
+    if not record["values"]:
+        predicted = predicted | {"values": [], "typical": None}
     return Reason(
-        **predicted | ({} if record["values"] else {"values": [], "typical": None}),
+        **predicted,
         read_as=_named(vocabulary, source) if is_borrowed else None,
         patients=None if is_rare else counts[source],
         is_rare=is_rare,

@@ -20,6 +20,7 @@ from ehr_rationale.reports.value_curves import value_curves
 from ehr_rationale.reports.verdicts import audit_verdict
 from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, figure, percent, risk_of
 from ehr_rationale.runs.run import Run
+from ehr_rationale.settings.scope import idle_settings
 from ehr_rationale.study.cohort import Cohort
 
 TOP_DRIVERS = 20
@@ -169,12 +170,16 @@ class Report:
         return " ".join(recalibration_lines(done))
 
     def settings(self) -> Iterator[tuple[str, str]]:
-        """The reading plan is left out, since it quotes the files."""
-        card = self.run.card
-        sections = card.settings.model_dump(exclude={"reading": {"plan"}, "design": {"definitions"}})
-        for section, values in (
-            sections | {"training": card.settings.training.flat(), "versions": card.versions}
-        ).items():
+        """Those that took effect. The reading plan is left out, since it quotes the files."""
+        card, training = self.run.card, self.run.card.settings.training
+        idle = idle_settings(training, text=False)
+        sections = {
+            "Reading": card.settings.reading.model_dump(exclude={"plan"}),
+            "Study": card.settings.design.model_dump(exclude={"definitions"}),
+            "Training": {name: value for name, value in training.flat().items() if name not in idle},
+            "Versions": card.versions,
+        }
+        for section, values in sections.items():
             given = {name: value for name, value in values.items() if value not in (None, ())}
             texts = {name: ", ".join(map(str, v)) if isinstance(v, tuple) else v for name, v in given.items()}
-            yield section.capitalize(), "; ".join(f"{name} = {text}" for name, text in texts.items())
+            yield section, "; ".join(f"{name} = {text}" for name, text in texts.items())

@@ -28,7 +28,7 @@ def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
     cohort, scores = scored.cohort, scored.scores
     figures: dict[str, Any] = {
         "base_rate_trained": run.card.outcome.base_rate,
-        "base_rate_here": float(scores["label"].dot(scores["weight"]) or 0) / (scores["weight"].sum() or 1),
+        "base_rate_here": float(scores["label"].dot(scores["weight"]) or 0) / float(scores["weight"].sum() or 1),
         "codes_per_patient_here": scores["history_codes"].mean(),
         "unseen_share": int(scores["unseen_codes"].sum()) / max(1, int(scores["history_codes"].sum())),
     }
