@@ -21,11 +21,18 @@ def files_named_in(options: Mapping[str, Any]) -> Iterator[object]:
     """Whatever a verb's options, or their config file, may name as a file to read."""
     chosen = chosen_settings(options, options.get("config"))
     for name in (*_FILE_SETTINGS, *_CODE_LISTS):
-        value = chosen.get(name)
-        for item in value if isinstance(value, list | tuple) else [value]:
-            yield item
-            if isinstance(item, str):
-                yield from map(str.strip, item.split(","))
+        yield from _names_in(chosen.get(name))
+
+
+def _names_in(value: object) -> Iterator[object]:
+    """However deep, since a definition's rule may take its codes from a file."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _names_in(item)
+        return
+    yield value
+    if isinstance(value, str):
+        yield from map(str.strip, value.split(","))
 
 
 def _is_same(one: Path, other: Path) -> bool:

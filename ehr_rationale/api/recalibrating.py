@@ -50,6 +50,11 @@ def recalibrate(
     old, folder, claims = Run.open(run), Path(out), Claims(cohort, patients, enrolment)
     rate, observer = resolve({"prevalence": prevalence}).training.prevalence, observer or Observer()
     check_output(folder, [*claims.inputs(), old.path], (), options)
+    if rate is None and old.card.settings.training.prevalence is not None:
+        log.warning(
+            "The model was trained with --prevalence, but this sample's share of cases is taken as the local rate. "
+            "If it is a case-control sample too, give --prevalence."
+        )
     with new_run(folder) as draft, scratch_beside(folder) as scratch:
         observer.begin("Reading claims")
         read = claims.read_for(old.card.settings, old.tokenizer, options, scratch, True, split=split, run=old)

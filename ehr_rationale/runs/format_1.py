@@ -20,6 +20,7 @@ from ehr_rationale.tokens.vocabulary import TABLE
 from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, KEY, canonical, system_name
 
 SHORTLIST_FLOOR = 0.02
+_ROUNDING = 1e-5  # between two scorings of one patient
 _LAYER_PARTS = {
     "attention.output.dense": "attended",
     "attention.output.LayerNorm": "attention_norm",
@@ -64,6 +65,21 @@ def card(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     spec = {name: inputs[name] for name in ("timing", "newest_events", "thin_below")}
     spec |= {"demographics": _demographics(inputs, folder), "shares_eras": False}
     return upgraded | {"spec": spec | {"usual_system": systems.pop() if len(systems) == 1 else None}}
+
+
+def is_own_model(model: dict[str, Any], run: Path) -> bool:
+    """A run's manifest did not list its model. But the model's percentiles are risks that the run's patients got."""
+    if model["format"] != 1:
+        return False
+    percentiles = np.array(model["card"]["calibration"].get("percentiles", ()))
+    if not len(percentiles):
+        return not (run / "cohort").exists()
+    saved = pl.scan_parquet(run / "predictions.parquet", glob=False)
+    if "risk" not in saved.collect_schema():
+        return False
+    risks = saved.select(pl.col("risk").sort()).collect()["risk"].to_numpy()
+    matches = risks.searchsorted(percentiles + _ROUNDING) - risks.searchsorted(percentiles - _ROUNDING)
+    return bool((matches > 0).mean() > 0.5)
 
 
 def respelled(codes: pl.DataFrame) -> pl.DataFrame:

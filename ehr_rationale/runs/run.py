@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import RunError
-from ehr_rationale.manifest import read_versioned, unseal
+from ehr_rationale.manifest import damaged, read_versioned, unseal
 from ehr_rationale.model.card import Card
 from ehr_rationale.monitoring.profile import PROFILE, Profile
 from ehr_rationale.observer import log
@@ -47,6 +47,12 @@ def _finished_at(folder: Path) -> str:
         return datetime.fromtimestamp((folder / FINISHED).stat().st_mtime, UTC).isoformat()
 
 
+def _check_format_1_model(run: Path) -> None:
+    read_card(run / MODEL)
+    if not format_1.is_own_model(read_versioned(run / MODEL / MANIFEST), run):
+        raise damaged(run, "its model folder is another run's")
+
+
 @dataclass(frozen=True)
 class Run:
     """A whole run, or a `model` folder copied on its own, which has no patient files."""
@@ -65,7 +71,8 @@ class Run:
             log.info("Using the run in %s", path)
         path = Path(path)
         if (path / FINISHED).exists():
-            unseal(path / FINISHED)
+            if unseal(path / FINISHED)["format"] == 1:
+                _check_format_1_model(path)
             return cls(path, is_whole=True)
         if (path / MANIFEST).exists():
             return cls(path, is_whole=False)
