@@ -1,6 +1,7 @@
 """Options given to a verb that trains nothing: which take effect, and what is said of the rest."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ehr_rationale.errors import InputError
@@ -80,7 +81,10 @@ def scoring_settings(options: Mapping[str, Any], trained: Settings) -> Settings:
 def _check_design(asked: Mapping[str, Any], trained: Design) -> None:
     own = trained.model_dump()
     # Asked-for index codes would clash with the model's index date before they could be compared.
-    wanted = validated(Design, own | ({"index_date": None} if "index_codes" in asked else {}) | {**asked}).model_dump()
+    wanted = own | ({"index_date": None} if "index_codes" in asked else {}) | {**asked}
+    # What does not make a valid design is not the model's own, which is all that matters here.
+    with suppress(InputError):
+        wanted = validated(Design, wanted).model_dump()
     for name in asked:
         if wanted[name] == own[name]:
             continue

@@ -6,13 +6,14 @@ import numpy as np
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.metrics.calibration import level_shift, platt
+from ehr_rationale.metrics.calibration import MIN_SLOPE, level_shift, log_odds_of, platt, population_weights
 from ehr_rationale.model.calibrating import CHANCE_SCORE
 from ehr_rationale.model.censoring import Status
 from ehr_rationale.model.outcome import Outcome, probability
 from ehr_rationale.model.recalibration import ENOUGH_CASES, Recalibration
 
 FEWEST_CASES = 5
+NO_PRIOR = 1e-6  # the mean risk is to be the local rate exactly
 CLEAR_SCORE = 2.58  # a right slope looks this wrong once in a hundred samples
 
 
@@ -20,14 +21,6 @@ def class_sizes(status: Status, patients: Array) -> tuple[int, int]:
     """Cases and controls, counting patients and not their index dates."""
     cases, controls = (len(np.unique(patients[(status.labels == label) & (status.weights > 0)])) for label in (1, 0))
     return cases, controls
-
-
-def _standing_for(status: Status, prevalence: float | None) -> Array:
-    """Weights under which a case-control sample stands for its population."""
-    if prevalence is None:
-        return np.ones(len(status.labels))
-    rate = np.average(status.labels, weights=status.weights)
-    return np.asarray(np.where(status.labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate)))
 
 
 def _slope_error(log_odds: Array, risks: Array, weights: Array) -> float:
@@ -41,7 +34,7 @@ def _line(log_odds: Array, status: Status, is_enough: bool) -> tuple[float, bool
     slope, intercept = platt(log_odds, *status, None)
     error = _slope_error(log_odds, probability(slope * log_odds + intercept), status.weights)
     is_wrong = abs(slope - 1) > CLEAR_SCORE * error
-    return (slope, slope > CHANCE_SCORE * error) if is_enough or is_wrong else (1.0, True)
+    return (slope, slope > max(MIN_SLOPE, CHANCE_SCORE * error)) if is_enough or is_wrong else (1.0, True)
 
 
 def recalibrated(
@@ -60,11 +53,11 @@ def recalibrated(
             f"There are not enough cases to recalibrate on: {cases:,}, with {controls:,} controls. It takes at least "
             f"{FEWEST_CASES} of each, and {ENOUGH_CASES} to do it well."
         )
-    before = np.log(risks.clip(1e-12)) - np.log((1 - risks).clip(1e-12))
+    before = log_odds_of(risks)
     slope, discriminates = _line(before, status, min(cases, controls) >= ENOUGH_CASES)
-    stands_for = _standing_for(status, prevalence)
+    stands_for = population_weights(status.labels, prevalence, status.weights)
     weights = status.weights * stands_for
-    intercept = level_shift(slope * before, status.labels, weights)
+    intercept = level_shift(slope * before, status.labels, weights, NO_PRIOR)
     after, rate = slope * before + intercept, float(np.average(status.labels, weights=weights))
     shifts = [level_shift(after, by_then.labels, by_then.weights * stands_for) for by_then in earlier.values()]
     course = tuple(zip(earlier, np.maximum.accumulate(shifts).clip(max=0).tolist(), strict=True))
@@ -92,5 +85,5 @@ def recalibrated(
         slope=slope,
         intercept=intercept,
         fits_slope=slope != 1,
-        level_shift=level_shift(before, status.labels, weights),
+        level_shift=level_shift(before, status.labels, weights, NO_PRIOR),
     )

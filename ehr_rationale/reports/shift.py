@@ -7,7 +7,7 @@ import polars as pl
 
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.runs.run import Run
-from ehr_rationale.schema import TRAIN
+from ehr_rationale.schema import TEST
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.matrix import MAX_EXAMPLES, presence
 from ehr_rationale.vocab.systems import KEY
@@ -34,7 +34,8 @@ def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
     }
     if not run.is_whole:
         return figures
-    both = _shares(run.cohort.where(split=TRAIN), "trained").join(
+    is_seen = pl.col("split") != TEST  # a recalibrated run has no training split
+    both = _shares(run.cohort.where(is_seen), "trained").join(
         _shares(cohort, "here"), on=KEY, how="full", coalesce=True
     )
     both = both.fill_null(0).filter(pl.max_horizontal("trained_count", "here_count") >= min_count)
@@ -43,7 +44,7 @@ def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
     )
     return figures | {
         "codes_per_patient_trained": float(
-            np.mean(run.scores().filter(split=TRAIN).select("history_codes").collect().to_numpy())
+            np.mean(run.scores().filter(is_seen).select("history_codes").collect().to_numpy())
         ),
         "codes": [row | {"description": describe(row["code_system"], row["code"])} for row in moved.to_dicts()],
     }

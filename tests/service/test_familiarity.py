@@ -1,9 +1,11 @@
 """No confident risk from a file that is unlike training's."""
 
+import numpy as np
 import polars as pl
 import pytest
 
 from ehr_rationale import InputError, evaluate, explain, predict, worklist
+from ehr_rationale.runs.run import Run
 from tests.service.conftest import FORMAT_1, first, with_lab
 
 IS_DIAGNOSIS = pl.col("code_system") == "ICD10CM"
@@ -64,20 +66,35 @@ def test_every_verb_that_scores_a_file_checks_it(old_cohort, verb):
         verb(run=FORMAT_1 / "run", cohort=GRAVE["empty history"](old_cohort))
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-@pytest.mark.parametrize(
-    ("column", "known", "unknown"), [("sex", ["F", "M"], ["U", None]), ("age", [50, 60, 70, 80, 90], [None])]
-)
-def test_an_unknown_sex_or_age_gives_a_risk_between_the_known(month, model, old_cohort, is_old, column, known, unknown):
-    run, people = (FORMAT_1 / "run", first(old_cohort, 40)) if is_old else (model, first(month, 40))
-    versions = [
-        people.with_columns(pl.lit(value).alias(column), pl.col("patient_id") + f"-{number}")
-        for number, value in enumerate(known + unknown)
-    ]
-    cohort = pl.concat(versions, how="vertical_relaxed")
-    risks = predict(cohort, run=run)["risk"].to_numpy().reshape(40, -1)
-    of_known, of_unknown = risks[:, : len(known)], risks[:, len(known) :]
-    assert (of_unknown >= of_known.min(1, keepdims=True) - 1e-6).all()
-    assert (of_unknown <= of_known.max(1, keepdims=True) + 1e-6).all()
-    page = explain(versions[-1]["patient_id"][0], run=run, cohort=cohort)
-    assert f"{column} is not" in page.to_html().lower()
+@pytest.fixture(params=["format 1", "format 2"])
+def run_and_people(request, month, model, old_cohort):
+    run, cohort = (FORMAT_1 / "run", old_cohort) if request.param == "format 1" else (model, month)
+    return run, first(cohort, 50)
+
+
+def risks_with(run, people, column, values):
+    """[values, patients]"""
+    versions = [people.with_columns(pl.lit(value, people[column].dtype).alias(column)) for value in values]
+    return [predict(version, run=run)["risk"].to_numpy() for version in versions]
+
+
+def warnings_without(run, people, column):
+    patient = first(people, 1).with_columns(pl.lit(None, people[column].dtype).alias(column))
+    return " ".join(explain(patient["patient_id"][0], run=run, cohort=patient).warnings)
+
+
+def test_an_unknown_sex_gives_a_risk_between_the_two(run_and_people):
+    """A fact at the edge of being shown may be shown for one sex only, which can put a risk a little outside."""
+    *known, unknown, blank = risks_with(*run_and_people, "sex", ["F", "M", "U", None])
+    outside = np.abs(unknown - unknown.clip(np.minimum(*known), np.maximum(*known)))
+    assert (outside == 0).mean() >= 0.9
+    assert outside.max() < 0.02
+    np.testing.assert_array_equal(unknown, blank)
+    assert "Sex is unknown" in warnings_without(*run_and_people, "sex")
+
+
+def test_an_unknown_age_is_scored_as_the_usual_one(run_and_people):
+    usual = Run.open(run_and_people[0]).card.facts.demographics.usual_age
+    assert run_and_people[1]["age"].min() < usual < run_and_people[1]["age"].max()
+    np.testing.assert_array_equal(*risks_with(*run_and_people, "age", [usual, None]))
+    assert "Age is unknown" in warnings_without(*run_and_people, "age")

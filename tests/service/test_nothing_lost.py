@@ -71,7 +71,7 @@ def test_an_earlier_output_is_replaced_and_may_be_kept_in_the_run(desk, ehr_rat)
 @pytest.mark.parametrize("opened", ["run", "run/model"])
 def test_one_changed_digit_in_a_model_is_refused(small, small_run, name, opened):
     file = Path(shutil.copytree(small_run, "run")) / "model" / name
-    file.write_text(re.sub(r'(?<=": )(-?)0\.(?=\d)', r"\g<1>1.", file.read_text(), count=1))
+    file.write_text(re.sub(r'(": ?-?)0\.', r"\g<1>1.", file.read_text(), count=1))
     with pytest.raises(RunError, match=f"{name} is not as it was saved"):
         predict(first(small.cohort, 3), run=opened)
 
@@ -81,7 +81,7 @@ def test_another_runs_model_is_refused(small_run, measured_run, pair):
     own, other = ({"new": small_run, "other": measured_run}.get(name, METHODS / name) for name in pair)
     shutil.copytree(own, "run", ignore=shutil.ignore_patterns("model"))
     shutil.copytree(other / "model", "run/model")
-    with pytest.raises(RunError, match="damaged.*model"):
+    with pytest.raises(RunError, match=r"damaged.*model"):
         worklist("run")
 
 

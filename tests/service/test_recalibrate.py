@@ -72,7 +72,7 @@ def test_few_cases_move_only_the_level_and_that_is_said(local, model, ehr_rat):
 
 @pytest.mark.parametrize("spoil", [lambda rows: first(rows, 12), lambda rows: rows.drop("label")])
 def test_a_sample_that_cannot_serve_is_refused_and_leaves_nothing(local, model, spoil):
-    with pytest.raises(InputError, match="not enough cases|label"):
+    with pytest.raises(InputError, match=r"not enough cases|label"):
         recalibrate(spoil(first(local, 100)), run=model, out="site")
     assert not list(Path().iterdir())
 

@@ -49,7 +49,7 @@ def test_an_unchanged_month_lists_nobody(month, model, scored):
 
 
 def test_ids_that_match_nobody_are_warned_of(month, model, scored, caplog):
-    worklist(model, cohort=first(month, 20), since=scored.with_columns("x" + pl.col("patient_id")))
+    worklist(model, cohort=first(month, 20), since=scored.with_columns(pl.col("patient_id") + "x"))
     assert "None of these patients" in caplog.text
 
 
