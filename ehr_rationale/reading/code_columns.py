@@ -3,11 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
 from ehr_rationale.reading.names import phrase, simplified
 from ehr_rationale.reading.sample import Sample
 from ehr_rationale.reading.tables import Table
+from ehr_rationale.schema import MAX_COLUMNS
 
 # Whole names, without case or punctuation. A group is the system that the name states.
 _NAMES = (
@@ -36,6 +38,7 @@ _HINTS = (
 )
 
 
+@lru_cache(maxsize=MAX_COLUMNS)
 def _by_name(column: str) -> CodeColumn | None:
     for pattern, kind in _NAMES:
         if match := re.fullmatch(pattern, simplified(column)):
@@ -72,7 +75,8 @@ def _family(column: str) -> str:
 def _suggested(table: Table, sample: Sample, free: list[str]) -> list[str]:
     """A numbered column is judged with its siblings, since the later ones are often empty in the first rows."""
     named = [column for column in free if _by_name(column)]
-    worded = [column for column in table.names.matching(_CLAIM_DIAGNOSIS) if column in free and column not in named]
+    unnamed = set(free) - set(named)
+    worded = [column for column in table.names.matching(_CLAIM_DIAGNOSIS) if column in unnamed]
     plausible = [column for column in named if not sample.is_flag(column) and not sample.is_empty(column)]
     plausible += [column for column in worded if sample.holds_codes(column)]
     # Words beside codes are their titles. Alone, they are the user's own codes.
@@ -96,7 +100,8 @@ def _positions(columns: list[CodeColumn]) -> dict[str, int]:
     numbers = {name: int(n[1]) for name, text in words.items() if (n := re.search(r"(?<!^icd) (\d{1,3})$", text))}
     if not principal and len(numbers) < 2 and 1 not in numbers.values():
         return {}
-    places = {name: numbers.get(name, 1) + (0 in numbers.values()) for name in words}
+    counts_from_zero = 0 in numbers.values()
+    places = {name: numbers.get(name, 1) + counts_from_zero for name in words}
     is_lesser = {
         name: bool(principal or re.search(r"\b(secondary|e|ecode|e?cause|line)\b", words[name])) for name in words
     }
@@ -114,9 +119,8 @@ def code_columns(table: Table, sample: Sample, taken: Collection[str], patterns:
     free = [column for column in table.header if column not in taken]
     names = asked_for(free, patterns) or _suggested(table, sample, free)
     versions = {name: _version_column(table, name) for name in names}
-    columns = [
-        _described(name)._replace(version_column=versions[name]) for name in names if name not in versions.values()
-    ]
+    are_versions = set(versions.values())
+    columns = [_described(name)._replace(version_column=versions[name]) for name in names if name not in are_versions]
     for column in columns:
         table.column(column.name)  # refuses a name that two columns share
     if re.search(r"(^|[\\/])procedures_icd[^\\/]*$", table.name.lower()):
@@ -127,8 +131,8 @@ def code_columns(table: Table, sample: Sample, taken: Collection[str], patterns:
 
 def with_system_column(columns: list[CodeColumn], system: str | None) -> list[CodeColumn]:
     """One version column speaks for the diagnoses where a file has procedures beside them."""
-    diagnoses = [column for column in columns if column.kind == DIAGNOSIS and column.system != "DRG"]
+    spoken_for = {column for column in columns if column.kind == DIAGNOSIS and column.system != "DRG"} or set(columns)
     return [
-        column._replace(version_column=column.version_column or system) if column in (diagnoses or columns) else column
+        column._replace(version_column=column.version_column or system) if column in spoken_for else column
         for column in columns
     ]

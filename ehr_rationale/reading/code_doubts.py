@@ -19,6 +19,11 @@ def _commonest(spellings: Sequence[Spelling]) -> str:
     return max(spellings, key=lambda spelling: spelling.rows).text
 
 
+def _is_name(text: str) -> bool:
+    """Such as a lab's or a drug's, which nobody takes for an ICD code."""
+    return text[:3].isalpha()
+
+
 def _lacks_zeros(text: str) -> bool:
     return text.isdigit() and any(candidates(zeros + text).listed for zeros in ("0", "00"))
 
@@ -27,7 +32,7 @@ def warn_of_doubts(spellings: Sequence[Spelling], codes: Sequence[Code], where: 
     diagnoses, unknown, shortened, moved = [], [], [], []
     has_icd9 = any(system == ICD9CM for system, _ in codes)
     for spelling, (system, code) in zip(spellings, codes, strict=True):
-        if system not in (*DIAGNOSES, OTHER) or spelling.stated == OTHER:
+        if system not in (*DIAGNOSES, OTHER) or spelling.stated == OTHER or _is_name(spelling.text):
             continue
         diagnoses.append(spelling)
         if spelling.stated in DIAGNOSES and spelling.stated != system:

@@ -115,6 +115,15 @@ def _by_column(spelling: Spelling) -> str | None:
     return stated
 
 
+def _without_chance_shapes(parts: list[Spelling], settled: list[str | None]) -> list[str | None]:
+    """Among procedures that are mostly no billing codes, such as SNOMED's, seven digits are not ICD-10-PCS."""
+    numbers = [n for n, part in enumerate(parts) if part.kind == PROCEDURE and not part.stated and part.text.isdigit()]
+    if 2 * sum(settled[number] == systems.SOME_PROCEDURE for number in numbers) <= len(numbers):
+        return settled
+    lookalikes = {number for number in numbers if settled[number] == ICD10PCS}
+    return [systems.SOME_PROCEDURE if number in lookalikes else system for number, system in enumerate(settled)]
+
+
 def _without_fillers(entries: list[_Entry], where: str) -> list[_Entry]:
     """In a system of the user's own, 0 may be a code."""
     kept: list[_Entry] = []
@@ -143,7 +152,7 @@ def identify_cells(spellings: list[Spelling], where: str, given: str | None, exp
     entries = _entries(spellings, where, systems.system_name(given) if given else None)
     entries = _repaired(_without_fillers(entries, where), where)
     parts = [entry.spelling for entry in entries]
-    settled = [_by_column(part) for part in parts]
+    settled = _without_chance_shapes(parts, [_by_column(part) for part in parts])
     place = Placer([part for part, system in zip(parts, settled, strict=True) if system is None], where, expected)
     codes = [_code(system or place(part), part.text) for part, system in zip(parts, settled, strict=True)]
     completed = code_cells.completed_ndcs({code for system, code in codes if system == NDC})

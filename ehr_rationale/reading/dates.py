@@ -12,6 +12,7 @@ from ehr_rationale.reading.values import whole
 
 EPOCHS = {"sas": dt.date(1960, 1, 1), "excel": dt.date(1899, 12, 30), "unix": dt.date(1970, 1, 1)}
 DAY_SECONDS = 86_400
+_YEARS_AHEAD = 5
 # MIMIC shifts its dates into the 2100s and 2200s. Anything later is a placeholder such as 9999-12-31.
 FIRST_DAY, LAST_DAY = dt.date(1880, 1, 1), dt.date(2400, 1, 1)
 # What databases, spreadsheets and UK Biobank write where a date is unknown.
@@ -20,7 +21,7 @@ PLACEHOLDERS = [
     dt.date(1903, 3, 3), dt.date(1904, 1, 1),
 ]  # fmt: skip
 _TIME = r"(?i)[T :]\s*\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d{2}(:?\d{2})?)?$"
-_NEVER = r"^(999\d|8888)|(0101|1231)$"  # any other day so far ahead is a slip of the hand
+_NEVER = r"^(999\d|8888)|(0101|1231|20790606)$"  # any other day so far ahead is a slip of the hand
 _NUMERIC = re.compile(r"(\d{1,2}) (\d{1,2}) (\d{4}|\d{2})")
 _SERIAL = re.compile(r"-?\d{1,13}(\.\d+)?")
 _COMPACT = re.compile(r"(18|19|2[0-3]|99|00)\d{6}")
@@ -54,6 +55,13 @@ def any_day(text: str) -> dt.date | None:
     if not _DATELIKE.fullmatch(text):
         return None
     return _attempt(_plain(text), (*_UNAMBIGUOUS, "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y"))
+
+
+def is_slip(days: pl.Expr, since: pl.Expr) -> pl.Expr:
+    """Years ahead, as 2201 is for 2021. It is none if it stands for 'never', or if `since` too is in the future."""
+    today = dt.date.today()
+    is_never = days.dt.strftime("%Y%m%d").str.contains(_NEVER)
+    return ((days.dt.year() > today.year + _YEARS_AHEAD) & ~is_never & (since <= today)).fill_null(False)
 
 
 def _counted(number: float, epoch: dt.date) -> dt.date | None:

@@ -58,6 +58,9 @@ class Fields:
         """Each distinct thing said about a patient, as it is spelled, with the `rows` that say it."""
         roles = [role for role in self.columns.roles if role not in ROW_ROLES]
         raw = self.collect(self.frame.group_by(self.column(role).alias(role) for role in roles).agg(rows=pl.len()))
+        if self.columns.has("birth") and self.kind("birth") == pl.String:
+            # A birth is often given to the month, for privacy.
+            raw = raw.with_columns(pl.col("birth").str.replace(r"^((?:18|19|20)\d\d)[-/]([01]\d)$", "${1}-${2}-01"))
         ids = values.patient_ids(raw["patient_id"], self.where("patient_id"))
         # A header comes again where files were joined end to end.
         is_header = ids.eq_missing(self.columns.roles["patient_id"].strip())

@@ -10,12 +10,11 @@ from ehr_rationale.reading.choices import chosen_roles
 from ehr_rationale.reading.code_columns import asked_for, code_columns, is_named_for_codes, with_system_column
 from ehr_rationale.reading.columns import ENROLMENT_ROLES, GROUP, PERSON_ROLES, ROW_ROLES, Columns
 from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.names import is_admission, is_first_day, is_header, phrase, simplified
-from ehr_rationale.reading.sample import Sample
+from ehr_rationale.reading.names import is_admission, is_first_day, is_header, is_last_day, phrase, simplified
+from ehr_rationale.reading.sample import Sample, names_a_system
 from ehr_rationale.reading.stated import Stated, Use
 from ehr_rationale.reading.tables import Table
 from ehr_rationale.settings.reading import Reading
-from ehr_rationale.vocab.systems import is_known_system
 
 USUAL_GROUPS = ("race", "ethnicity", "region", "site")
 MAX_GROUP_VALUES, MAX_GROUP_LENGTH = 20, 100
@@ -65,10 +64,10 @@ class _Guess:
         self.offer("date", dates)
         if not dates or "date" in self.chosen:
             return
-        # Only stays have a discharge date. The claims beside them have another.
+        # Only stays have a discharge date, and a day's claim may have no end. They have another date.
         if self.sample.is_empty(dates[0]):
             self.offer("fallback_date", [name for name in dates[1:] if not self.sample.is_empty(name)])
-        elif _is_discharge(dates[0]):
+        elif is_last_day(dates[0]):
             self.offer("fallback_date", [name for name in dates[1:] if not is_admission(name)])
 
     def as_claims(self, with_cost: bool) -> None:
@@ -80,17 +79,13 @@ class _Guess:
     def _names_systems(self, column: str) -> bool:
         found = [] if column in self.roles.values() else self.sample.distinct(column)
         is_version = simplified(column).startswith("icd") and set(found) <= {"9", "09", "10", "0"} and found != ["0"]
-        # Some vendors write ICD-10 as I10, which is also hypertension.
-        are_names = all(len(text) > 2 and is_known_system(text) for text in found) and not self.sample.holds_codes(
-            column
-        )
+        are_names = all(map(names_a_system, found)) and not self.sample.holds_codes(column)
         return bool(found) and (is_version or are_names)
 
     def as_people(self, is_enrolment: bool) -> None:
         self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
-        if re.search(r"(?i)death|mortality", Path(self.table.name).name) and not {"label", "index_date"} & {
-            *self.roles
-        }:
+        is_of_deaths = re.search(r"(?i)death|mortality", Path(self.table.name).name)
+        if is_of_deaths and self.roles.keys().isdisjoint({"label", "index_date"}):
             self.offer("death", [name for name in self.candidates("date") if phrase(name) == "date"])
         if is_enrolment:
             for role in ("start", "end"):
@@ -124,7 +119,8 @@ def _spare_groups(table: Table, sample: Sample, used: Iterable[str]) -> list[str
     is_short = columns.cast(pl.String).str.len_chars().max() <= MAX_GROUP_LENGTH
     with naming(table.name):
         verdicts = table.frame.select(is_few & is_short).collect().row(0, named=True)
-    return [name for name, is_group in verdicts.items() if is_group]
+    found = [name.strip() for name, is_group in verdicts.items() if is_group]
+    return [name.lower() if name.lower() in USUAL_GROUPS else name for name in found]
 
 
 def _claims_columns(table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None]) -> Columns:

@@ -6,9 +6,10 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.values import tidy
+from ehr_rationale.reading.values import levels, tidy
 
-MOSTLY = 0.9
+MOSTLY, MAX_LEVELS = 0.9, 20
+_NO_ANSWER = r"(?i)^(#.*|-?inf(inity)?|\?|unk(nown)?|missing|refused|not \w+)$"
 _BOUND = r"^(?:[<>]=?|[≤≥])\s*|\+$"
 _GROUPING = r"(\d)[ '\u2019\u00a0\u202f](\d{3})"
 # A number written in each convention. 1,234 and 1.234 fit both, and mean different things in them.
@@ -72,9 +73,11 @@ def covariate(spelled: pl.Series, where: str, decimal_mark: str | None) -> pl.Se
     text = tidy(spelled, where)
     digits = text.drop_nulls().str.replace_all(_BOUND, "")
     is_number = digits.str.contains(_WITH_POINT) | digits.str.contains(_WITH_COMMA)
+    stated = len(digits) - digits.str.contains(_NO_ANSWER).sum()
+    are_numbers = is_number.sum() >= max(1, MOSTLY * stated) or digits.filter(is_number).n_unique() > MAX_LEVELS
     # A leading zero marks a code, such as a ZIP code.
-    if is_number.sum() < MOSTLY * len(digits) or digits.str.contains(r"^0\d").any():
-        return text
+    if not are_numbers or digits.str.contains(r"^0\d").any():
+        return levels(text)
     return quantities(text, pl.ones(len(text), pl.Int64, eager=True), where, decimal_mark)
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.schema import MAX_COLUMNS
 
 # The usual names of each role, the likeliest first. A claim is dated by its last day, when its diagnoses are known.
 _USUAL = {
@@ -47,16 +48,19 @@ _SPELLED_OUT = {
     "enrolment": "enrollment enrol enroll elig eligibility coverage cov membership",
     "index": "idx",
     "birth": "born",
-    "death": "deceased died",
+    "death": "deceased died dead",
     "description": "desc descr display title",
     "system": "version ver vrsn vocabulary codesystem",
     "amount": "amt",
     "unit": "units uom",
 }
 _WORDS = {short: word for word, spellings in _SPELLED_OUT.items() for short in spellings.split()}
+_RUN_TOGETHER = re.compile(r"(?<![a-z])(elig|enrol+|cov|dt|start|end)(start|eff|beg|end|term|date|dt)(?![a-z])")
 _EVENT = "(claim|service|encounter|visit)"
 _ADMISSION = "(claim )?admission (date|time)|admittime|date of admission"
 _FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
+# Whatever such a column holds is the name of a system.
+CODE_SYSTEM = "cod(e|ing) ?(system|set|scheme)|system id|terminology"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
     "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
@@ -72,7 +76,7 @@ _PHRASES = {
     "birth_year": ["(patient )?(birth|dob) (year|yr)"],
     "death": ["(patient )?(death( date| on)?|date of death|date death|dod)"],
     "sex": ["patient (sex|gender)|(patient )?(sex|gender) code"],
-    "system": ["(code |icd |diagnosis |diagnosis code |coding )?(system|type)( code| ind| indicator)?|icd ?v"],
+    "system": [CODE_SYSTEM, "(code |icd |diagnosis |diagnosis code )?(system|type)( code| ind| indicator)?|icd ?v"],
     "value": ["((lab|test|result|observation|measurement|numeric) )?(value|val|result|reading)( numeric| id)?"],
     "unit": ["((lab|test|result|value) )?unit( of measure)?"],
     "time": ["(result |event |lab )?time( of day)?"],
@@ -80,8 +84,8 @@ _PHRASES = {
     "position": ["(diagnosis|code) (position|rank|priority|seq|sequence|type)"],
     "description": ["(code |diagnosis |long )?description|(code|diagnosis|drug|lab|test) name"],
     "cost": ["cost|paid amount|amount paid"],
-    "start": ["enrolment start( date)?|start( date)?"],
-    "end": ["enrolment end( date)?|end( date)?"],
+    "start": ["enrolment start( date)?|start( date)?|date start"],
+    "end": ["enrolment end( date)?|end( date)?|date end"],
 }
 
 
@@ -89,14 +93,20 @@ def simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+@lru_cache(maxsize=MAX_COLUMNS)
 def phrase(name: str) -> str:
-    """`PRNCPAL_DGNS_CD2` is `principal diagnosis code 2`."""
-    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    """`PRNCPAL_DGNS_CD2` is `principal diagnosis code 2`, and `ELIGEFF` is `enrolment start`."""
+    spaced = _RUN_TOGETHER.sub(r"\1 \2", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = re.findall(r"[^\W\d_]+|\d+", spaced)
     return " ".join(_WORDS.get(word, word) for word in words)
 
 
 def is_admission(name: str) -> bool:
     return bool(re.fullmatch(_ADMISSION, phrase(name)))
+
+
+def is_last_day(name: str) -> bool:
+    return bool(re.search(r"\bend\b|disch", phrase(name)))
 
 
 def is_first_day(name: str) -> bool:
@@ -128,6 +138,8 @@ class Header:
         """The columns whose names suggest a role, the likeliest first."""
         usual = [found for name in _USUAL.get(role, role).split() if (found := self.find(name))]
         spelled = [column for pattern in _PHRASES.get(role, []) for column in self.matching(pattern)]
+        if role == "birth_year":
+            spelled += self.candidates("birth")
         if role == "date":
             spelled += [found for found in [self.find("from_date")] if found]
         return list(dict.fromkeys([*usual, *spelled]))

@@ -3,24 +3,30 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ehr_rationale.reading.choices import flag_for
 from ehr_rationale.reading.code_columns import hints_at_codes
-from ehr_rationale.reading.columns import NONE
+from ehr_rationale.reading.columns import GROUP, NONE
 from ehr_rationale.reading.names import is_first_day, is_header, phrase, simplified
-from ehr_rationale.reading.sample import Sample
+from ehr_rationale.reading.sample import Sample, names_a_system
 from ehr_rationale.reading.stated import Stated, Use
 
 MAX_NAMED = 6
 MAX_COLUMNS_SHOWN = 12
-_DATE_WORDS = r"date|time|\b(dos|day|start|end)\b"
+_DATE_WORDS = r"date|time|\b(dos|day|start|end|ts|epoch)\b"
 _PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
 _NOT_PEOPLE = r"claim|provider|npi|hosp|site|facility|visit|encounter|stay|admission|plan|payer|group|line|seq"
 _INDEX_WORDS = r"\b(index|prediction|anchor|cut ?off|as ?of|baseline|landmark|reference|t 0|cohort|entry)"
-_UNPAID = r"(?i)denied|deny|reversed|reversal|rejected|void(ed)?|cancell?ed|entered.in.error"
+_UNPAID = r"(?i)denied|deny|reversed|reversal|rejected|void(ed)?|cancell?ed|entered.in.error|refuted|ruled?.out"
+_YES = r"(?i)1|y|yes|t|true"
+_PEOPLE = r"id$|\b(patient|client|customer|individual|subscriber)\b"
+_OFFSET_WORDS = r"offset|\b(days?|hours?|minutes?) (from|start|end|since|before|after|relative)\b|^(rel|study) day$"
+_DEATH_WORDS = r"death|\bexpired"
+_ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 _NEEDED_VALUES = {
     "age": "ages in years", "system": "names of code systems", "setting": "inpatient, outpatient or emergency",
-    "death": "dates", "value": "numbers", "label": "labels",
+    "value": "numbers", "label": "labels",
 }  # fmt: skip
 
 
@@ -31,6 +37,7 @@ class Stakes:
     makes_labels: bool
     has_index: bool
     lacks_index: bool  # the claims are dated, and nothing says where histories end
+    lacks_deaths: bool  # there are index dates, and no table says who was dead by then
     lacks_enrolment: bool  # the study would use it, and no table has it
 
 
@@ -60,10 +67,14 @@ class Omissions:
         return self._sample.holds_dates(column) or (is_named_so and self._sample.mostly(column, could_be))
 
     def _periods(self) -> list[str]:
-        """Years and months, which are too coarse to be dates but can still lie after an index date."""
+        """Years, months and counts of days, which are no dates but can still lie after an index date."""
         named = [name for name in self._unused if re.search(_PERIOD_WORDS, phrase(name))]
-        months = [name for name in self._unused if self._sample.mostly(name, r"(19|20)\d\d[-/]\d\d")]
-        return months + [name for name in named if self._sample.mostly(name, r"\d{4,6}|\d{4}\W?Q\d")]
+        months = [name for name in self._unused if self._sample.mostly(name, r"(19|20)\d\d[-/]?(0[1-9]|1[0-2])")]
+        return months + self._offsets() + [name for name in named if self._sample.mostly(name, r"\d{4,6}|\d{4}\W?Q\d")]
+
+    def _offsets(self) -> list[str]:
+        named = [name for name in self._unused if re.search(_OFFSET_WORDS, phrase(name))]
+        return [name for name in named if self._sample.mostly(name, r"-?[\d.]+")]
 
     def _is_open(self, role: str) -> bool:
         return not self._columns.has(role) and role not in self._settled
@@ -79,7 +90,7 @@ class Omissions:
         chosen = self._columns.roles.get("patient_id", "")
         if simplified(chosen) != "id" or "patient_id" in self._settled or self._sample.repeats(chosen):
             return []
-        named = [name for name in self._unused if re.search("id$", phrase(name))]
+        named = [name for name in self._unused if re.search(_PEOPLE, phrase(name))]
         others = dict.fromkeys([*named, *filter(self._sample.holds_ids, self._unused)])
         return [name for name in others if self._sample.repeats(name) and not re.search(_NOT_PEOPLE, phrase(name))]
 
@@ -107,7 +118,7 @@ class Omissions:
                 doubt = f"has dates in '{column}'. If that is the index date, later codes would enter the history"
                 yield self._ask("index_date", column, doubt)
         for role in filter(self._is_open, ("birth", "death") if stakes.has_index else ()):
-            for column in self._dates_worded(role)[:1]:
+            for column in self._dates_worded(_DEATH_WORDS if role == "death" else role)[:1]:
                 doubt = f"has dates in '{column}'. If they are of {role}, they change who is in the study"
                 yield self._ask(role, column, doubt)
         if stakes.lacks_enrolment and not is_claims and self._is_open("end"):
@@ -116,13 +127,22 @@ class Omissions:
             yield from self._unread_outcomes()
 
     def _unread_spans(self) -> Iterator[str]:
-        for start, end in zip(self._dates_worded(r"\bstart\b")[:1], self._dates_worded(r"\bend\b"), strict=False):
+        name, is_unread = self._table.name, self._use == Use.SKIP and self._columns.has("patient_id")
+        spans = list(zip(self._dates_worded(r"\bstart\b")[:1], self._dates_worded(r"\bend\b"), strict=False))
+        if not spans and is_unread and len(self._dates) == 2:
+            spans = [(self._dates[0], self._dates[1])]
+        for start, end in spans:
             if not self._sample.holds_stays(start, end):
                 yield (
-                    f"{self._table.name} has spans from '{start}' to '{end}'. If they are enrolment, they change who "
+                    f"{name} has spans from '{start}' to '{end}'. If they are enrolment, they change who "
                     f"is in the study. Give {flag_for('start', start)} {flag_for('end', end)}, or "
                     f"{flag_for('end', NONE)} if they are not."
                 )
+        if not spans and is_unread and re.search(_ENROLMENT_FILES, Path(name).name):
+            yield (
+                f"{name} seems to be enrolment, which changes who is in the study, but has no start and end dates. "
+                f"Give each span's first and last day, or {flag_for('end', NONE)} to leave the file out."
+            )
 
     def _unread_outcomes(self) -> Iterator[str]:
         # An admitting diagnosis is a suspicion, which studies leave out.
@@ -135,7 +155,7 @@ class Omissions:
     def _remedies(self) -> Iterator[tuple[str, str]]:
         sample, names = self._sample, self._table.names
         for role, needed in _NEEDED_VALUES.items():
-            is_wanted = self._is_open(role) and (self._use == Use.CLAIMS or role in ("age", "death", "label"))
+            is_wanted = self._is_open(role) and (self._use == Use.CLAIMS or role in ("age", "label"))
             for column in names.candidates(role)[:1] if is_wanted else ():
                 if column in self._unused and phrase(column) != "type":
                     yield column, f"not {needed}; {flag_for(role, column)}"
@@ -145,6 +165,13 @@ class Omissions:
             yield from (
                 (name, "codes; --code-columns") for name in hinted if sample.mostly(name, r"(?=.*\d)[\w.-]{3,}")
             )
+        if self._use == Use.CLAIMS and self._is_open("date"):
+            yield from ((column, "days, not dates; every code counts as history") for column in self._offsets())
+        if self._use == Use.CLAIMS and self._is_open("system"):
+            stating = [name for name in self._unused if any(map(names_a_system, sample.distinct(name)))]
+            yield from (
+                (name, f"code systems; {flag_for('system', name)}") for name in stating if name not in self._codes
+            )
         option = "--date-column" if self._use == Use.CLAIMS else "--index-date-column"
         for column in self._dates if self._use != Use.ENROLMENT else ():
             if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
@@ -152,10 +179,22 @@ class Omissions:
         ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
         yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
         for column in self._unused if self._use == Use.CLAIMS and self._is_open("status") else ():
-            for status in [text for text in sample.distinct(column) if re.fullmatch(_UNPAID, text)][:1]:
+            is_flag = re.search(_UNPAID, column) and sample.is_flag(column)
+            for status in [t for t in sample.distinct(column) if re.fullmatch(_YES if is_flag else _UNPAID, t)][:1]:
                 yield column, f"statuses; {flag_for('status', column)} --drop-status '{status}'"
 
-    def warnings(self) -> Iterator[str]:
+    def _undated_deaths(self) -> list[str]:
+        """Even one that is read as a group keeps nobody out of a study."""
+        read = {column for role, column in self._columns.roles.items() if not role.startswith(GROUP)}
+        named = [name for name in self._table.names.matching(f".*({_DEATH_WORDS}).*") if name not in read]
+        return [name for name in named if self._sample.is_flag(name) or self._sample.holds_years(name)]
+
+    def warnings(self, stakes: Stakes) -> Iterator[str]:
+        for column in self._undated_deaths()[:1] if stakes.lacks_deaths and self._is_open("death") else ():
+            yield (
+                f"{self._table.name} says in '{column}' who died, but not on which day, so everyone counts as alive at "
+                f"the index date. Give a death_date column, or {flag_for('death', NONE)} if that is so."
+            )
         remedies = dict(self._remedies())
         named = [f"'{column}' ({remedy})" for column, remedy in remedies.items()]
         more = f", and {len(named) - MAX_NAMED:,} more" if len(named) > MAX_NAMED else ""

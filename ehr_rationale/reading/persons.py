@@ -5,8 +5,8 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import measurements, values
-from ehr_rationale.reading.columns import COVARIATE
-from ehr_rationale.reading.dates import PLACEHOLDERS
+from ehr_rationale.reading.columns import COVARIATE, GROUP
+from ehr_rationale.reading.dates import PLACEHOLDERS, is_slip
 from ehr_rationale.reading.fields import PERSON_DATES, Fields
 from ehr_rationale.reading.names import simplified
 
@@ -32,6 +32,8 @@ def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
         return _PARSERS[role](column, where)
     if role.startswith(COVARIATE):
         return measurements.covariate(column, where, reading.decimal_mark)
+    if role.startswith(GROUP) or role == "site":
+        return values.levels(values.whole(column, where))
     if role == "label":
         return values.labels(column, where, reading.case_label)
     if role == "sex":
@@ -62,6 +64,17 @@ def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
     return is_unreadable
 
 
+def _without_impossible_spans(people: pl.DataFrame, where: str) -> pl.DataFrame:
+    start, end = pl.col("start"), pl.col("end")
+    is_impossible = (end < start).fill_null(False) | is_slip(end, since=start)
+    if len(ends := people.filter(is_impossible)["end"]):
+        log.warning(
+            "%s has %s dates before their span's start or years in the future, such as %s. %s",
+            where, f"{len(ends):,}", ends.min(), _WITHOUT_A_DATE["end"],
+        )  # fmt: skip
+    return people.with_columns(start=pl.when(~is_impossible).then(start))
+
+
 def people_of(fields: Fields) -> pl.DataFrame:
     """Each distinct statement about a patient, with the `rows` that make it."""
     raw = fields.named_statements
@@ -71,4 +84,5 @@ def people_of(fields: Fields) -> pl.DataFrame:
     if "start" in unreadable and "end" in unreadable:
         # A missing end means "still enrolled", which an unreadable one must not become.
         people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
+        people = _without_impossible_spans(people, fields.where("end"))
     return people

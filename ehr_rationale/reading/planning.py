@@ -133,6 +133,7 @@ class Planner:
             makes_labels=bool(design.outcome),
             has_index=has_index,
             lacks_index=not has_index and any(c.has("date") for c in columns),
+            lacks_deaths=has_index and not any(c.has("death") for c in columns),
             lacks_enrolment=bool(design.outcome or design.lookback) and not any(c.is_enrolment for c in columns),
         )
 
@@ -170,7 +171,7 @@ class Planner:
         table, columns = stated.table, stated.columns
         omissions = self._omissions(draft)
         questions = [*self._requirements(stated), *omissions.questions(stakes)]
-        warnings = list(omissions.warnings())
+        warnings = list(omissions.warnings(stakes))
         is_dated_early = is_first_day(columns.roles.get("date", "")) or is_admission(
             columns.roles.get("fallback_date", "")
         )

@@ -10,7 +10,7 @@ from ehr_rationale.reading import values
 from ehr_rationale.reading.codes import looks_like_code
 from ehr_rationale.reading.dates import any_day
 from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.names import phrase
+from ehr_rationale.reading.names import CODE_SYSTEM, phrase
 from ehr_rationale.reading.tables import ROW, Table
 from ehr_rationale.vocab.systems import is_known_system
 
@@ -27,6 +27,11 @@ _CLOCK = r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?"
 
 def _is_plain(kind: pl.DataType) -> bool:
     return kind.is_numeric() or kind in (pl.String, pl.Categorical, pl.Date, pl.Datetime)
+
+
+def names_a_system(text: str) -> bool:
+    """By a name, where a version number such as 9 could be anything."""
+    return text[0].isalpha() and len(text) > 2 and is_known_system(text)
 
 
 class Sample:
@@ -88,6 +93,9 @@ class Sample:
     def holds_dates(self, column: str) -> bool:
         return self._mostly(column, any_day)
 
+    def holds_years(self, column: str) -> bool:
+        return self.mostly(column, r"(18|19|20)\d\d")
+
     def holds_codes(self, column: str) -> bool:
         """Any number is near some ICD-9 code, so numbers count only under a name that speaks of diagnoses."""
         is_named_so = re.search(r"\b(diagnosis|icd|condition|cause|ecode)\b", phrase(column))
@@ -123,8 +131,12 @@ class Sample:
         match role:
             case "date" | "start_date" | "start" | "end" if not re.search("date|dt", column.lower()):
                 return self.holds_dates(column) or self.mostly(column, r"\d{5,}(\.\d+)?")
+            case "birth" if self.holds_years(column):
+                return False
             case "birth" | "death" if not re.search("date|dt|do[bd]", column.lower()):
                 return self.holds_dates(column)
+            case "birth_year":
+                return self.holds_years(column) or not re.search("date|dt|dob|^birth( on)?$", phrase(column))
             case "death":
                 return not self.is_flag(column)
             case "label":
@@ -132,7 +144,7 @@ class Sample:
             case "time":
                 return self.mostly(column, _CLOCK) or self.holds_dates(column)
             case "system":
-                return phrase(column) in ("code system", "system id") or self.holds_systems(column)
+                return bool(re.fullmatch(CODE_SYSTEM, phrase(column))) or self.holds_systems(column)
             case "value" | "cost":
                 return phrase(column) == role or any(re.fullmatch(_NUMBER, text) for text in found)
             case "age":

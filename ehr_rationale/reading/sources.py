@@ -1,5 +1,6 @@
 """One table, understood: what it says about people, and its coded entries."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import polars as pl
@@ -70,9 +71,12 @@ class Source:
         return self._spellings.terms()
 
     def _has_no_code(self) -> pl.Expr | None:
-        blanks, columns = self._spellings.blanks(), zip(self.columns.codes, self._spellings.families, strict=True)
+        blanks, families = self._spellings.blanks(), defaultdict(list)
+        for column, family in zip(self.columns.codes, self._spellings.families, strict=True):
+            families[family].append(column.name)
         tests = [
-            _among(pl.col(c.name).cast(pl.String), blanks.filter(column=family)["spelling"]) for c, family in columns
+            _among(pl.selectors.by_name(names).cast(pl.String), blanks.filter(column=family)["spelling"])
+            for family, names in families.items()
         ]
         return pl.all_horizontal(tests) if len(blanks) else None
 
@@ -112,6 +116,8 @@ class Source:
 
     def account(self, ledger: flow.Flow, file: int) -> None:
         ledger.counts["rows"] += int(self.fields.statements["rows"].sum())
+        if not self.has_codes:
+            log.warning("%s has no code in any row. Check the export, or --code-columns.", self.name)
         before = ledger.counts[flow.STATUS]
         if self._tests:
             lost = self._rows.select(file=pl.lit(file), row=ROW, reason=flow.first_reason(*self._tests))
@@ -128,8 +134,8 @@ class Source:
         carried = {"row": pl.col(ROW).cast(pl.UInt32), "index_date": pl.col("__index"), "date": pl.col("__date")}
         carried |= self.fields.details
         is_wide = "position" not in carried and any(column.position for column in self.columns.codes)
-        named = [self.fields.column("patient_id").alias("spelled_id"), *(c.alias(name) for name, c in carried.items())]
-        long = self._spellings.long(self._passing(self._tests), *named, positions=is_wide)
+        named = {"spelled_id": self.fields.column("patient_id"), **carried}
+        long = self._spellings.long(self._passing(self._tests), named, positions=is_wide)
         keys = self._spellings.join_keys()
         coded = long.join(codes.select(*keys, "code_id").unique().lazy(), on=keys, nulls_equal=True)
         wanted = ["shard", "patient", "code_id", *carried] + ["position"] * is_wide

@@ -1,6 +1,7 @@
 """The distinct cells of a table's code columns, and the codes that each stands for."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import polars as pl
@@ -8,7 +9,7 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading import measurements, values
 from ehr_rationale.reading.codes import ICD10_START, Spelling, identify_cells
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, PROCEDURE
+from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, PROCEDURE, CodeColumn
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.vocab.systems import COVARIATE, HCPCS, HIERARCHICAL, KEY, NDC, system_name
 from ehr_rationale.vocab.terminology import TERMS
@@ -22,6 +23,25 @@ def is_covariate(version: pl.Expr) -> pl.Expr:
     return version.cast(pl.String).str.strip_chars().str.to_uppercase().eq_missing(COVARIATE)
 
 
+def _text(column: str | None) -> pl.Expr:
+    return (pl.lit(None) if column is None else pl.col(column)).cast(pl.String)
+
+
+def _stacked(
+    rows: pl.LazyFrame, columns: list[CodeColumn], carried: Mapping[str, pl.Expr], positions: bool
+) -> pl.LazyFrame:
+    """The columns' cells as one `spelling`."""
+    if len(columns) == 1:
+        cells = rows.select(**carried, spelling=_text(columns[0].name))
+        position = pl.lit(columns[0].position, pl.UInt16)
+    else:
+        places = {f"__{number}": column.position for number, column in enumerate(columns)}
+        texts = {name: _text(column.name) for name, column in zip(places, columns, strict=True)}
+        cells = rows.select(**carried, **texts).unpivot(list(places), index=list(carried), value_name="spelling")
+        position = pl.col("variable").replace_strict(places, return_dtype=pl.UInt16)
+    return cells.select(*carried, "spelling", *([position.alias("position")] if positions else []))
+
+
 class Spellings:
     """`rows` has the table's columns and `__date`."""
 
@@ -33,22 +53,19 @@ class Spellings:
         self.families = [families.index(family) for family in families]
         self._identified: pl.DataFrame | None = None
 
-    def long(self, rows: pl.LazyFrame, *carried: pl.Expr, positions: bool = False) -> pl.LazyFrame:
-        """One row for each cell."""
-        unit = (
-            [self._fields.column("unit").cast(pl.String).alias("spelled_unit")] if "spelled_unit" in self.keys else []
-        )
+    def long(self, rows: pl.LazyFrame, carried: Mapping[str, pl.Expr], positions: bool = False) -> pl.LazyFrame:
+        """One row for each cell. Columns that are read alike are stacked in one step, however many they are."""
+        carried = {**carried, "is_late": pl.col("__date") >= ICD10_START}
+        if "spelled_unit" in self.keys:
+            carried["spelled_unit"] = self._fields.column("unit").cast(pl.String)
+        stacks: dict[tuple[int, str | None], list[CodeColumn]] = defaultdict(list)
+        for column, family in zip(self._codes, self.families, strict=True):
+            stacks[family, column.version_column].append(column)
         return pl.concat(
-            rows.select(
-                *carried,
-                *unit,
-                *([pl.lit(column.position, pl.UInt16).alias("position")] if positions else []),
-                column=pl.lit(family, pl.UInt16),
-                spelling=pl.col(column.name).cast(pl.String),
-                version=(pl.col(column.version_column) if column.version_column else pl.lit(None)).cast(pl.String),
-                is_late=pl.col("__date") >= ICD10_START,
+            _stacked(rows, columns, {**carried, "version": _text(version)}, positions).with_columns(
+                column=pl.lit(family, pl.UInt16)
             )
-            for column, family in zip(self._codes, self.families, strict=True)
+            for (family, version), columns in stacks.items()
         )
 
     @cached_property
@@ -57,7 +74,7 @@ class Spellings:
         where = f"A code column of {self._fields.name}"
         if any(self._fields.schema[column.name].is_nested() for column in self._codes):
             raise InputError(f"{where} holds lists. Give one value in each cell, with one row or column for each code.")
-        found = self._fields.collect(self.long(self._rows).group_by(self.keys).agg(rows=pl.len())).sort(self.keys)
+        found = self._fields.collect(self.long(self._rows, {}).group_by(self.keys).agg(rows=pl.len())).sort(self.keys)
         found = found.with_columns(
             text=values.tidy(found["spelling"], where), stated=values.whole(found["version"], where)
         )
@@ -68,17 +85,21 @@ class Spellings:
         return found
 
     def _refuse_numbers(self, filled: pl.DataFrame) -> None:
+        suspects = []
+        stated = {family: filled.filter(column=family)["stated"].unique().to_list() for family in set(self.families)}
         for column, family in zip(self._codes, self.families, strict=True):
-            if not self._fields.schema[column.name].is_numeric() or column.kind not in (DIAGNOSIS, PROCEDURE, DRUG):
-                continue
-            stated = filled.filter(column=family)["stated"].unique()
-            names = [name or column.system or self._fields.reading.code_system for name in stated]
-            is_number = pl.col(column.name).cast(pl.Float64).is_not_nan().any()
-            loses_zeros = any(name is None or system_name(name) in _ZEROS_MATTER for name in names)
-            if loses_zeros and self._fields.collect(self._fields.frame.select(is_number)).item():
+            if self._fields.schema[column.name].is_numeric() and column.kind in (DIAGNOSIS, PROCEDURE, DRUG):
+                names = [name or column.system or self._fields.reading.code_system for name in stated[family]]
+                if any(name is None or system_name(name) in _ZEROS_MATTER for name in names):
+                    suspects.append(column.name)
+        if not suspects:
+            return
+        has_numbers = pl.selectors.by_name(suspects).cast(pl.Float64).is_not_nan().any()
+        for verdict in self._fields.collect(self._fields.frame.select(has_numbers)):
+            if verdict.item():
                 raise InputError(
-                    f"Column '{column.name}' of {self._fields.name} stores codes as numbers, which loses leading and "
-                    "trailing zeros: 04111 becomes 4111, another valid code. Export the column again as text."
+                    f"Column '{verdict.name}' of {self._fields.name} stores codes as numbers, which loses "
+                    "leading and trailing zeros: 04111 becomes 4111, another valid code. Export the column again as text."
                 )
 
     @cached_property
@@ -127,8 +148,8 @@ class Spellings:
 
     def terms(self) -> pl.DataFrame:
         """A description column's word for each code: the one that most of its rows have, so that it is no note."""
-        description = self._fields.column("description").cast(pl.String).str.strip_chars().alias("description")
-        cells = self.long(self._rows, description).filter(
+        description = self._fields.column("description").cast(pl.String).str.strip_chars()
+        cells = self.long(self._rows, {"description": description}).filter(
             pl.col("description").str.len_chars().is_between(1, MAX_DESCRIPTION_LENGTH)
         )
         counts = self._fields.collect(cells.group_by(*self.keys, "description").len())

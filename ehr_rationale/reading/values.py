@@ -65,6 +65,15 @@ def whole(values: pl.Series, where: str) -> pl.Series:
     return tidy(values, where).str.replace(r"^(-?\d+)\.0+$", "${1}")
 
 
+def levels(text: pl.Series) -> pl.Series:
+    """Categories that differ only in case, spacing or how an accent is stored take their commonest spelling."""
+    spelled = pl.col("text")
+    table = text.str.normalize().str.replace_all(r"\s+", " ").to_frame("text")
+    counted = table.with_columns(rows=pl.len().over(spelled))
+    usual = spelled.sort_by("rows", spelled, descending=[True, False]).first().over(spelled.str.to_lowercase())
+    return counted.select(usual).to_series()
+
+
 def patient_ids(values: pl.Series, where: str) -> pl.Series:
     ids = whole(values, where)
     rounded = ids.filter(ids.str.contains(r"^\d[.,]\d+[eE]\+\d+$"))
@@ -122,7 +131,7 @@ def numbers(values: pl.Series, where: str) -> pl.Series:
 
 def ages(values: pl.Series, where: str) -> pl.Series:
     text = tidy(values, where)
-    years = _parsed(text.str.replace(r"(?i)\s*(y|yo|yrs?|years?)$", ""))
+    years = _parsed(text.str.replace(r"(?i)\s*(y|yo|yrs?|years?)$", "").str.replace(r"^<\s*1$", "0"))
     impossible = text.is_not_null() & ~years.is_between(0, MAX_AGE).fill_null(False)
     if impossible.any():
         log.warning("%s has impossible ages (%s); they count as unknown.", where, _listing(text.filter(impossible)))

@@ -4,8 +4,9 @@ import datetime as dt
 
 import polars as pl
 
+from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.dates import PLACEHOLDERS
+from ehr_rationale.reading.dates import PLACEHOLDERS, is_slip
 from ehr_rationale.reading.values import MAX_AGE
 
 # SAS and Unix count from these days, on which people were also born.
@@ -46,6 +47,14 @@ def report_ages(examples: pl.DataFrame) -> None:
             "For %s patients the stated age is over %s years from the birth date's, which is used.",
             f"{count:,}", _AGE_TOLERANCE,
         )  # fmt: skip
+
+
+def refuse_impossible_deaths(examples: pl.DataFrame) -> None:
+    for patient, death in examples.filter(is_slip(pl.col("death"), pl.col("index_date")))["patient_id", "death"].rows():
+        raise InputError(
+            f"Patient {patient} has the date of death {death}, which is years in the future. Such a person is neither "
+            "known to be alive nor dead on a known day. Correct it, leaving the living blank."
+        )
 
 
 def is_misdated(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.Series:

@@ -72,6 +72,7 @@ class Eligibility:
         purpose, design, claims = self._purpose, self._design, with_deaths(entries, examples)
         if self._index:
             examples = windows.with_index_dates(examples, self._matcher.days(self._index, claims), design.index_every)
+        ages.refuse_impossible_deaths(examples)
         # With no outcome to follow, only the history must be covered: today's extract ends before today.
         until = pl.col("index_date") - pl.duration(days=0 if purpose.makes_labels else 1)
         examples = ages.with_ages(examples).with_columns(covered_to=covered_to(examples, self._spans, design, until))

@@ -115,3 +115,24 @@ def test_a_cut_off_gzip_is_refused(tmp_path):
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress((CLEAN + ROWS[0] * 5000).encode())[:-30])
     with pytest.raises(InputError, match=r"Cannot read .*a\.csv\.gz"):
         prepare(tmp_path / "a.csv.gz")
+
+
+@pytest.mark.parametrize("note", ['5" tall', '"left open'])
+@pytest.mark.parametrize("closing", ["x", 'x"'])
+def test_a_stray_quote_never_swallows_rows(write, note, closing):
+    path = write(f"patient_id,code,note\na,I10,{note}\nb,E119,y\nc,J45,{closing}\nd,I10,z\n")
+    with pytest.raises(InputError, match=r"stray quote.*--no-quotes"):
+        prepare(path)
+    assert prepare(path, no_quotes=True).cohort["patient_id"].to_list() == list("abcd")
+
+
+def test_a_long_note_in_an_unused_column_is_no_fault(write):
+    note = "Seen today, well.\n" * 20_000
+    assert len(prepare(write(f'patient_id,code,note\na,I10,"{note}"\nb,E119,y\n')).cohort) == 2
+
+
+def test_a_thousand_code_columns(write):
+    header = ",".join(f"dx{number}" for number in range(1, 1001))
+    found = prepare(write(f"patient_id,{header} a,I10{',' * 999}E119 b{',' * 1000}"))
+    assert found.cohort.select("code", "position").rows() == [("E11.9", 1000), ("I10", 1), (None, None)]
+    assert found.lost_rows.select("row", "reason").rows() == [(3, "no code")]

@@ -1,0 +1,62 @@
+"""A bad date never makes anyone enrolled or alive, and what is said of people is read as it was meant."""
+
+import polars as pl
+import pytest
+
+from ehr_rationale import InputError, prepare
+from tests.reading.test_plan import CLAIMS, STUDY, labels
+
+
+def enrolled_to(write, end):
+    spans = write(f"patient_id,start_date,end_date a,2020-01-01,2022-01-01 b,2020-01-01,{end}", "spans.csv")
+    return labels(prepare(write(CLAIMS), enrolment=spans, **STUDY))
+
+
+@pytest.mark.parametrize("end", ["2021-13-01", "TBD", "00000000", "1900-01-01", "2019-01-01", "2201-05-05"])
+def test_an_impossible_end_is_not_still_enrolled(write, caplog, end):
+    assert enrolled_to(write, end) == {"a": 1}
+    assert end in caplog.text
+
+
+@pytest.mark.parametrize("end", ["", "current", "9999-12-31", "2099-12-31", "2079-06-06"])
+def test_an_open_end_is(write, end):
+    assert enrolled_to(write, end) == {"a": 1, "b": 0}
+
+
+@pytest.mark.parametrize("death", ["2020-02-30", "deceased", "1900-01-01", "2020-11", "2201-05-05"])
+def test_an_impossible_death_is_not_alive(write, death):
+    people = write(f"patient_id,birth_date,death_date a,1950-01-20, b,1951-01-20,{death}", "people.csv")
+    with pytest.raises(InputError, match="neither known to be alive nor dead"):
+        prepare(write(CLAIMS), patients=people, **STUDY)
+
+
+@pytest.mark.parametrize("text", ["patient_id,deceased a,N b,Y", "patient_id,death_year a, b,2019"])
+def test_deaths_without_a_day_are_reported(write, caplog, text):
+    prepare(write(CLAIMS), patients=write(text, "people.csv"), **STUDY)
+    assert "everyone counts as alive" in caplog.text
+
+
+@pytest.mark.parametrize("born", ["1950", "1950-03", "1950-03-20"])
+def test_a_birth_may_be_given_to_the_year_or_month(write, born):
+    found = prepare(write(CLAIMS), patients=write(f"patient_id,dob a,{born}", "people.csv"), **STUDY)
+    assert found.cohort["age"][0] == 70
+
+
+def covariate(cells):
+    people = pl.DataFrame({"patient_id": [f"p{n:02}" for n in range(len(cells))], "code": "I10", "x": cells})
+    return prepare(people, covariates="x").cohort["x"].to_list()
+
+
+def test_a_covariate_with_a_spoilt_cell_is_still_a_number(caplog):
+    assert covariate(["27.5", "#DIV/0!", "unknown", "<15"]) == [27.5, None, None, 15]
+    assert "2 values are not numbers" in caplog.text
+
+
+def test_a_category_has_one_spelling_and_a_code_is_no_number():
+    assert covariate(["Care home", "CARE HOME", "Care\u00a0home", "Own"]) == ["Care home"] * 3 + ["Own"]
+    assert covariate(["02134", "10001"]) == ["02134", "10001"]
+
+
+def test_a_group_is_named_as_if_the_header_were_clean(write):
+    people = write("patient_id, REGION , Plan\na,West,HMO\nb,East,PPO\n", "people.csv")
+    assert {"region", "Plan"} <= set(prepare(write(CLAIMS), patients=people).cohort.columns)
