@@ -97,7 +97,7 @@ def _positions(columns: list[CodeColumn]) -> dict[str, int]:
     words = {c.name: phrase(c.name).replace("pdx", "principal diagnosis") for c in columns if c.kind == DIAGNOSIS}
     words = {name: text for name, text in words.items() if re.search(r"\b(diagnosis|icd|ecode|e?cause)\b", text)}
     principal = [name for name, text in words.items() if "principal" in text]
-    numbers = {name: int(n[1]) for name, text in words.items() if (n := re.search(r"(?<!^icd) (\d{1,3})$", text))}
+    numbers = {name: int(n[1]) for name, text in words.items() if (n := re.search(r"(?<!^icd) (\d{1,4})$", text))}
     if not principal and len(numbers) < 2 and 1 not in numbers.values():
         return {}
     counts_from_zero = 0 in numbers.values()

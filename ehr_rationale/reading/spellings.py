@@ -98,8 +98,8 @@ class Spellings:
         for verdict in self._fields.collect(self._fields.frame.select(has_numbers)):
             if verdict.item():
                 raise InputError(
-                    f"Column '{verdict.name}' of {self._fields.name} stores codes as numbers, which loses "
-                    "leading and trailing zeros: 04111 becomes 4111, another valid code. Export the column again as text."
+                    f"Column '{verdict.name}' of {self._fields.name} stores codes as numbers, which loses leading "
+                    "and trailing zeros: 04111 becomes 4111, another valid code. Export the column again as text."
                 )
 
     @cached_property

@@ -185,7 +185,7 @@ def test_a_zip_is_read_as_a_folder(write):
 @pytest.mark.parametrize("out", ["cohort.parquet", "cohort.csv.gz"])
 def test_prepare_does_not_read_what_it_wrote(write, ehr_rat, out):
     write(CLAIMS, "in/claims.csv")
-    ehr_rat(f"prepare --cohort in --out in/{out}")
-    write("patient_id,date,code c,2020-03-14,E119", "in/claims.csv")
-    ehr_rat(f"prepare --cohort in --out in/{out}")
-    assert codes(prepare("in")) == codes(prepare(f"in/{out}")) == ["E11.9"]
+    ehr_rat(f"prepare --cohort in/claims.csv --out in/{out}")
+    write("patient_id,date,code c,2020-03-14,J45", "in/claims.csv")
+    assert codes(prepare("in")) == ["J45"]
+    assert "J45" not in codes(prepare(f"in/{out}"))

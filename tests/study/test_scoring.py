@@ -18,6 +18,11 @@ STUDY = {"outcome": "I50", "horizon": 365, "lookback": 365, "include": "E11", "e
 PEOPLE = "patient_id,age,death_date fit,70, ill,70, young,64, kidney,70, well,70, dead,70,2020-12-31 gone,70,"
 
 
+@pytest.fixture(autouse=True)
+def without_a_model(monkeypatch):
+    monkeypatch.setattr("ehr_rationale.api.inputs.check_familiar", lambda *_: None)
+
+
 def scored(claims, trained, options=None, **keywords):
     return claims.read_for(resolve(trained), ANY_CODES, options or {}, Scratch(), **keywords).examples
 
@@ -60,7 +65,7 @@ def cohort():
 
 def run_on(cohort, options):
     examples = with_validation(Claims(cohort).read(resolve(options), Flow()).examples, options.get("split_seed", 0))
-    return SimpleNamespace(is_whole=True, cohort=SimpleNamespace(examples=examples))
+    return SimpleNamespace(is_whole=True, profile=None, cohort=SimpleNamespace(examples=examples))
 
 
 @pytest.mark.parametrize("options", [{"split_seed": 5}, {"split_by": "time"}, {"split_by": "clinic", "split_seed": 2}])
