@@ -176,12 +176,13 @@ def fit_screen(
     fit = _Fit(sample, space, marked, raising_only)
     for _ in range(SITE_ROUNDS if len(np.unique(sample.sites)) > 1 else 0):
         risks = expit(fit.posterior.log_odds)
-        found = find_shortcuts(fit.design, fit.facts, sample, risks, space)
-        if not found:
+        verdicts = find_shortcuts(fit.design, fit.facts, sample, risks, space)
+        if not verdicts.shortcuts:
             break
-        shortcuts += found
-        read_as[np.isin(space.lineage, [shortcut.node for shortcut in found]).any(1)] = space.unknown
-        sample = sample.with_columns(**{ID: read_as[sample.column(ID)]})
+        shortcuts += verdicts.shortcuts
+        is_dropped = verdicts.dropped(space.lineage)
+        read_as[is_dropped] = space.unknown
+        sample = sample.keep(~is_dropped[sample.column(ID)])
         fit = _Fit(sample, space, marked, raising_only)
     baseline, site_offsets = fit.baseline(train.sites.max() + 1)
     is_kept = (read_as != space.unknown)[:, None]

@@ -21,6 +21,17 @@ class Shortcut(NamedTuple):
     carriers: Array  # [sites]
 
 
+class Verdicts(NamedTuple):
+    shortcuts: list[Shortcut]
+    steady: list[int]  # nodes with an effect of their own that is alike at every site
+
+    def dropped(self, lineage: Array) -> Array:
+        """[ids]: the nearest verdict decides, so a steady code outlives its category."""
+        is_shortcut = np.isin(lineage, [shortcut.node for shortcut in self.shortcuts])
+        nearest = (is_shortcut | np.isin(lineage, self.steady)).argmax(1)
+        return np.asarray(is_shortcut[np.arange(len(lineage)), nearest])
+
+
 def _multipliers(terms: Array, rows: Array, sample: Examples, risks: Array) -> tuple[Array, Array]:
     """[sites]: the multiple of the pooled term that fits each site best, and its precision."""
     count, sites, weights = sample.sites.max() + 1, sample.sites[rows], sample.weights[rows]
@@ -46,11 +57,12 @@ def _heterogeneity(multipliers: Array, precisions: Array) -> tuple[float, float]
     return float(chdtrc(freedom, q)), float(np.sqrt(max(variance, 0)) / max(abs(mean), 1e-9))
 
 
-def find_shortcuts(design: Design, weights: Array, sample: Examples, risks: Array, space: TokenSpace) -> list[Shortcut]:
+def find_shortcuts(design: Design, weights: Array, sample: Examples, risks: Array, space: TokenSpace) -> Verdicts:
     """`weights` has one value for each of the design's columns, and `risks` are the pooled fit's."""
     assert space.lineage is not None
     tested = []
-    for node in np.unique(design.nodes[weights != 0]):
+    # Every fact is a kind of the unknown one, so to drop that would be to drop them all.
+    for node in np.setdiff1d(design.nodes[weights != 0], [space.unknown]):
         columns = np.flatnonzero((design.nodes == node) & (weights != 0))
         terms = design.matrix[:, columns] @ weights[columns]
         rows = np.flatnonzero(terms)
@@ -65,4 +77,6 @@ def find_shortcuts(design: Design, weights: Array, sample: Examples, risks: Arra
     found = [one for one, chance, spread in tested if chance < ERROR_RATE / len(tested) and spread > MIN_VARIATION]
     # A category may vary only because of one code in it, which the next round shows.
     above = {int(ancestor) for one in found for ancestor in space.lineage[one.node, 1:]}
-    return [one for one in found if one.node not in above]
+    varying = {one.node for one in found}
+    steady = [one.node for one, _, _ in tested if one.node not in varying]
+    return Verdicts([one for one in found if one.node not in above], steady)
