@@ -1,7 +1,7 @@
 """How much of a large cohort each part of the model is fitted to. The report states it, so nothing here needs torch."""
 
 SCREEN_EXAMPLES, SCREEN_TOKENS = 100_000, 1_200_000
-CONTROLS_PER_CASE, MIN_CONTROLS = 2, 6000
+CONTROLS_PER_CASE, MIN_CONTROLS = 4, 6000
 
 
 def screen_examples(mean_length: float) -> int:

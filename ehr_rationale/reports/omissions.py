@@ -49,7 +49,7 @@ class _Account:
         return "too rare in training to tell" if is_rare else "no effect found, given other facts"
 
     def _would_pass(self, score: float, stakes: float) -> bool:
-        return abs(score) > self.cutoffs.floor and abs(score) * stakes > self.cutoffs.threshold
+        return abs(score) * stakes > max(self.cutoffs.floor, self.cutoffs.threshold)
 
     def too_weak(self, unit: dict[str, Any]) -> str:
         if self._would_pass(unit["score"], stakes=1):
@@ -86,7 +86,7 @@ def omissions(run: Run, patient: Encoded, shown: Collection[int]) -> dict[int, s
         return {fact: UNSEEN if unseen else NOT_PICKED for fact, unseen in units.select("fact", "unseen").rows()}
     screen, cutoffs = read_screen(run.model_folder), read_cutoffs(run.model_folder)
     screened = screen.applied(examples)
-    is_listed = shortlisted(screened, cutoffs.floor, training.budget, training.necessity.raising_only)
+    is_listed = shortlisted(screened, cutoffs.floor, cutoffs.focus, training.budget, training.necessity.raising_only)
     today = examples.with_columns(**{RECENCY: examples.column(RECENCY).clip(max=0)})
     units = units.with_columns(
         score=screened.column(SCORE),
@@ -96,6 +96,6 @@ def omissions(run: Run, patient: Encoded, shown: Collection[int]) -> dict[int, s
     )
     is_shown = units["fact"].is_in(list(shown))
     is_full = len(shown) >= allowance(training.budget, examples.lengths)[0]
-    at_stake = float(stakes(screened.keep(is_listed), cutoffs.focus).min(initial=1))
+    at_stake = float(stakes(screened, cutoffs.focus).min(initial=1))
     account = _Account(run, screen, cutoffs, at_stake, set(units.filter(is_shown)["token"]), is_full)
     return {unit["fact"]: account.of(unit) for unit in units.filter(~is_shown).iter_rows(named=True)}

@@ -6,7 +6,7 @@ from typing import Any
 from ehr_rationale.settings.training import NO_CAP
 
 # The networks start as good as the screen, and have little left to learn.
-_NECESSITY = {"epochs": 2, "layers": 1, "learning_rate": 2e-3}
+_NECESSITY = {"epochs": 4, "layers": 1, "learning_rate": 2e-3}
 _TEXT = {
     "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "patience": 3,
     "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1,

@@ -23,8 +23,8 @@ from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, UNIT, UNKNOWN, Exa
 from ehr_rationale.tokens.ranking import allowance, top_above
 
 IMPORTANCE = "importance"
-FLOOR_SHARE = 0.7  # of the threshold: a weaker fact is not shortlisted
-MARGIN = 0.15  # log odds: a smaller difference from the screen is the noise of one seed
+FLOOR_SHARE = 0.9  # of the threshold: a weaker fact is not shortlisted
+MARGIN = 0.25  # log odds: a smaller difference from the screen is the noise of one seed
 PRICING_EXAMPLES = 10_000
 SELECTOR_TOKENS = 250_000  # read in measuring importance
 MARKED_IMPORTANCE = 0.5
@@ -32,7 +32,7 @@ MARKED_IMPORTANCE = 0.5
 
 class Necessity(Method):
     threshold: Tensor  # the importance, times the stakes, above which a fact is shown
-    floor: Tensor  # the strength above which it is shortlisted
+    floor: Tensor  # the strength, times the stakes, above which it is shortlisted
     margin: Tensor  # how far the selector must differ from the screen to overrule it
     focus: Tensor  # how much more a fact must do for a patient at low risk
 
@@ -46,15 +46,16 @@ class Necessity(Method):
         super().set_up(splits)
         sample, price = splits.train.sample(PRICING_EXAMPLES), self.settings.necessity.code_price
         allowed = allowance(self.settings.budget, sample.lengths)
+        has_marks = splits.train.is_marked().any()
+        self.focus.fill_(0 if has_marks else FOCUS)
         listed = self._shortlisted(sample, MIN_SCORE)
-        threshold, focus = priced_threshold(sample, listed, allowed, self.blueprint.interactions, price), FOCUS
-        if splits.train.is_marked().any():
+        threshold = priced_threshold(sample, listed, allowed, self.blueprint.interactions, price)
+        if has_marks:
             # What was marked is shown whether or not it pays.
-            threshold, focus = min(max(threshold, MIN_SCORE), MARKED_IMPORTANCE / 2), 0
+            threshold = min(max(threshold, MIN_SCORE), MARKED_IMPORTANCE / 2)
         self.threshold.fill_(threshold)
         self.floor.fill_(max(MIN_SCORE, FLOOR_SHARE * threshold))
         self.margin.fill_(MARGIN)
-        self.focus.fill_(focus)
 
     def stages(self) -> list[Stage]:
         epochs = self.settings.optimiser.epochs
@@ -77,12 +78,13 @@ class Necessity(Method):
         shortlists = examples.keep(listed)
         own, screened = for_tokens(shortlists, self.selector, self.device), np.abs(shortlists.column(SCORE))
         scores[listed] = np.where(np.abs(own - screened) < float(self.margin), screened, own)
-        scores[listed] *= stakes(shortlists, float(self.focus))
+        scores *= stakes(examples, float(self.focus))
         kept = top_above(examples, scores, float(self.threshold), allowance(self.settings.budget, examples.lengths))
         return Selection(self._raising(examples, kept) if self.settings.necessity.raising_only else kept, scores)
 
     def _shortlisted(self, examples: Examples, floor: float) -> Array:
-        return shortlisted(examples, floor, self.settings.budget, self.settings.necessity.raising_only)
+        settings = self.settings
+        return shortlisted(examples, floor, float(self.focus), settings.budget, settings.necessity.raising_only)
 
     def _raising(self, examples: Examples, kept: Array) -> Array:
         """A fact that raises risk by itself may not beside the others. Those go, weakest first."""

@@ -19,18 +19,18 @@ SHORTLIST_SPARE = 6  # beyond the budget
 SHORT_RECORD, LONG_RECORD = 3, 40
 
 
-def shortlisted(examples: Examples, floor: float, budget: float, raising_only: bool) -> Array:
+def shortlisted(examples: Examples, floor: float, focus: float, budget: float, raising_only: bool) -> Array:
     """[tokens]: the facts that the screen sees signal in, strongest first, up to a few more than the budget."""
-    strength = examples.column(STRENGTH)
+    strength = examples.column(STRENGTH) * stakes(examples, focus)
     if raising_only:
         strength = strength * (examples.column(SCORE) > 0)
     return top_above(examples, strength, floor, allowance(budget, examples.lengths) + SHORTLIST_SPARE)
 
 
-def stakes(shortlists: Examples, focus: float) -> Array:
+def stakes(examples: Examples, focus: float) -> Array:
     """[tokens], up to 1. Doubling a risk of 1 in 1,000 changes no decision, so at low risk a fact must do more."""
-    risks = expit(shortlists.offsets + shortlists.total(shortlists.column(SCORE))).clip(max=0.5)
-    return np.asarray((4 * risks * (1 - risks)) ** focus, np.float32)[shortlists.owners()]
+    risks = expit(examples.offsets + examples.total(examples.column(SCORE))).clip(max=0.5)
+    return np.asarray((4 * risks * (1 - risks)) ** focus, np.float32)[examples.owners()]
 
 
 def _candidates(sizes: Array) -> Array:
@@ -57,7 +57,7 @@ def priced_threshold(
     """
     price *= SHORT_RECORD / np.clip(whole.lengths.mean(), SHORT_RECORD, LONG_RECORD)
     risks, shortlists = expit(_log_odds(whole, interactions)), whole.keep(listed)
-    sizes = np.abs(shortlists.column(SCORE)) * stakes(shortlists, FOCUS)
+    sizes = (np.abs(whole.column(SCORE)) * stakes(whole, FOCUS))[listed]
     within_budget = top_above(shortlists, sizes, 0, allowed)
     longest, sizes = shortlists.keep(within_budget), sizes[within_budget]
 
