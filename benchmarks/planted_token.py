@@ -2,6 +2,7 @@
 
 Every example gains one of two marker tokens. A spurious marker agrees with the label four times in five and
 should be left out of rationales. A causal one is drawn at random, overturns some labels, and should be in them.
+With --sites, the spurious marker's agreement differs between sites, and at the test patients' site it is chance.
 """
 
 import argparse
@@ -25,15 +26,17 @@ from ehr_rationale.settings import Settings
 from ehr_rationale.tokens.words import marked_words
 
 AGREEMENT, OVERTURNED = 0.8, 0.4
+SITE_AGREEMENTS = np.array([0.65, 0.75, 0.85, 0.95, 0.5])  # the last is the test patients' site
 MARKER_WORDS, MARKER_CODES = (".", ","), ("A00.0", "B00.0")
 TEXT_RECIPES: dict[str, dict[str, Any]] = {name: {"method": name} for name in ("causal", "vib", "full")}
 CLAIMS_RECIPES = {"causal": {}, "causal, Equation 3": {"objective": "equation3"}} | TEXT_RECIPES
+SITE_RECIPES: dict[str, dict[str, Any]] = {"causal": {}, "causal, with sites": {"site_column": "site"}}
 
 Planting = Callable[[Array], tuple[Array, Array]]  # labels, to markers and new labels
 
 
-def spurious(labels: Array) -> tuple[Array, Array]:
-    return np.where(np.random.default_rng(0).random(len(labels)) < AGREEMENT, labels, 1 - labels), labels
+def spurious(labels: Array, agreement: Array | float = AGREEMENT) -> tuple[Array, Array]:
+    return np.where(np.random.default_rng(0).random(len(labels)) < agreement, labels, 1 - labels), labels
 
 
 def causal(labels: Array) -> tuple[Array, Array]:
@@ -62,8 +65,15 @@ def on_text(source: Path, words: int, plant: Planting, folder: Path, options: di
     return {"Accuracy": figures["accuracy"], "Token F1": figures["token_f1"], "Marker shown": marker_shown}
 
 
-def on_claims(patients: int, plant: Planting, folder: Path, options: dict[str, Any]) -> dict[str, float]:
+def on_claims(
+    patients: int, has_sites: bool, plant: Planting, folder: Path, options: dict[str, Any]
+) -> dict[str, float]:
     cohort, _, people = ehr_rationale.simulate(patients, events=60)
+    if has_sites:
+        new_site = len(SITE_AGREEMENTS) - 1
+        sites = np.where(people["split"] == "test", new_site, np.arange(patients) % new_site)
+        people = people.with_columns(site=sites)
+        plant = partial(spurious, agreement=SITE_AGREEMENTS[sites]) if plant is spurious else plant
     markers, labels = plant(people["label"].to_numpy())
     people = people.drop("true_risk").with_columns(label=labels)
     marked = people.with_columns(code=np.take(MARKER_CODES, markers), date=pl.col("index_date").dt.offset_by("-1d"))
@@ -80,10 +90,12 @@ def main() -> None:
     parser.add_argument("--text", type=Path, help="a two-class ERASER folder; without it, simulated claims")
     parser.add_argument("--words", type=int, default=60)
     parser.add_argument("--patients", type=int, default=6000)
+    parser.add_argument("--sites", action="store_true", help="spread the simulated patients over hospitals")
     args, results = parser.parse_args(), Results()
-    measure = partial(on_text, args.text, args.words) if args.text else partial(on_claims, args.patients)
+    measure = partial(on_text, args.text, args.words) if args.text else partial(on_claims, args.patients, args.sites)
+    recipes = TEXT_RECIPES if args.text else SITE_RECIPES if args.sites else CLAIMS_RECIPES
     for plant in (spurious, causal):
-        for name, options in (TEXT_RECIPES if args.text else CLAIMS_RECIPES).items():
+        for name, options in recipes.items():
             with tempfile.TemporaryDirectory() as folder:
                 results.add({"Marker": plant.__name__, "Method": name, **measure(plant, Path(folder), options)})
 
