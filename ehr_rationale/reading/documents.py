@@ -1,16 +1,20 @@
-"""Reading ERASER folders, and plain JSONL or CSV with text, label, and optional id, query, spans and split."""
+"""Reading ERASER folders, and plain JSON or CSV with text, label, and optional id, query, spans and split."""
 
+import itertools
 import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import Span
+from ehr_rationale.observer import log
 from ehr_rationale.reading.columns import simplified
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import ROW, naming, open_table, open_text, suffix_of
@@ -18,6 +22,9 @@ from ehr_rationale.schema import MAX_DOCUMENT_WORDS, SPLITS
 from ehr_rationale.settings import Settings
 
 Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its fields
+Sentences = list[list[str]]
+NO_OFFSET = -1  # ERASER's start_token for evidence that could not be found in its document
+_SENTENCE_END = re.compile(r"[.!?][\"'\u201d\u2019)\]]*$")
 
 
 @dataclass(frozen=True)
@@ -30,23 +37,49 @@ class Document:
     label: str | None = None
     spans: list[Span] | None = None  # marked words; None where nobody marked this document
     split: str | None = None
+    sentence_starts: list[int] = field(default_factory=lambda: [0])
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.words) <= MAX_DOCUMENT_WORDS:
-            raise InputError(f"{self.where} has {len(self.words):,} words; a document has 1 to {MAX_DOCUMENT_WORDS:,}.")
+        count = len(self.words) if any(self.words) else 0
+        if not 0 < count <= MAX_DOCUMENT_WORDS:
+            raise InputError(f"{self.where} has {count:,} words; a document has 1 to {MAX_DOCUMENT_WORDS:,}.")
+
+    def sentence_numbers(self) -> Array:
+        """[words]"""
+        return np.searchsorted(self.sentence_starts, np.arange(len(self.words)), side="right") - 1
+
+    def keep(self, kept: Array) -> "Document":
+        """Only the `kept` words, each still in its sentence. The marks no longer fit, and go."""
+        starts = np.flatnonzero(np.diff(self.sentence_numbers()[kept], prepend=-1)).tolist()
+        return replace(self, words=list(itertools.compress(self.words, kept)), spans=None, sentence_starts=starts)
+
+
+def _flattened(sentences: Sentences) -> tuple[list[str], list[int]]:
+    """The words, and where each sentence starts."""
+    return list(itertools.chain(*sentences)), [0, *itertools.accumulate(map(len, sentences[:-1]))]
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{where} is not a JSON object ({error}). Give one object on each line, or one array of objects."
+        ) from error
 
 
 def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
     with naming(str(path)), open_text(path, "utf-8-sig" if encoding == "utf-8" else encoding) as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            where = f"Row {number} of {path}"
-            try:
-                fields = dict(json.loads(line))
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{where} is not a JSON object ({error}). Give one object on each line.") from error
-            yield where, fields
+        lines = file.readlines()
+    is_array = next(filter(None, map(str.strip, lines)), "").startswith("[")
+    for number, item in enumerate(_parsed("".join(lines), str(path)) if is_array else lines, 1):
+        if not is_array and not item.strip():
+            continue
+        where = f"Row {number} of {path}"
+        fields = item if is_array else _parsed(item, where)
+        if not isinstance(fields, dict):
+            raise InputError(f"{where} is not a JSON object. Give one object on each line, or one array of objects.")
+        yield where, fields
 
 
 def _span(where: str, start: Any, end: Any, length: int) -> Span:
@@ -68,45 +101,76 @@ def _text(value: Any) -> str | None:
     return None if value is None else str(whole).strip() or None
 
 
-def _eraser(folder: Path, encoding: str) -> Iterator[Document]:
-    combined = folder / "docs.jsonl"
-    listed = (
-        {row.get("docid"): row.get("document") for _, row in _json_rows(combined, encoding)}
-        if combined.exists()
-        else {}
-    )
+class _EraserFolder:
+    """Offsets count words as ERASER's own loader splits them, which differs between docs/ and docs.jsonl."""
 
-    @cache
-    def passage(name: str) -> list[str] | None:
-        text, path = listed.get(name), folder / "docs" / name
-        if text is None and path.resolve().is_relative_to((folder / "docs").resolve()) and path.is_file():
+    def __init__(self, folder: Path, encoding: str) -> None:
+        self._folder, self._encoding = folder, encoding
+        self._passages: dict[str, Sentences] = {}
+        self._misplaced: list[str] = []
+        self._unplaced: list[str] = []
+        if (combined := folder / "docs.jsonl").exists():
+            for where, row in _json_rows(combined, encoding):
+                if not isinstance(row.get("document"), str):
+                    raise InputError(f"{where} has no text. Each row needs 'docid' and 'document'.")
+                lines = row["document"].split("\n")
+                self._passages[str(row.get("docid"))] = [line.strip().split(" ") for line in lines]
+
+    def documents(self) -> list[Document]:
+        documents = []
+        for split, path in ((split, self._folder / f"{split}.jsonl") for split in SPLITS):
+            for where, row in _json_rows(path, self._encoding) if path.exists() else ():
+                try:
+                    documents.append(self._document(where, row, split))
+                except (KeyError, TypeError, AttributeError) as error:
+                    cause = f"{error} is missing or malformed"
+                    raise InputError(f"{where} is not an ERASER annotation: {cause}.") from error
+        for rows, fault in (
+            (self._misplaced, "has text that does not match its offsets, which are what is used"),
+            (self._unplaced, "has no offsets, and marks nothing"),
+        ):
+            if rows:
+                log.warning("Some evidence %s: %s in all, first in %s.", fault, f"{len(rows):,}", rows[0])
+        return documents
+
+    def _passage(self, where: str, name: str) -> Sentences:
+        if name not in self._passages:
+            path = self._folder / "docs" / name
+            if not (path.resolve().is_relative_to((self._folder / "docs").resolve()) and path.is_file()):
+                raise InputError(f"{where} names the document '{name}', which is missing from {self._folder}/docs.")
             with naming(str(path)):
-                text = path.read_text(encoding=encoding)
-        # ERASER splits on spaces and line ends only; any other blank is part of a word.
-        return (
-            None if text is None else [word for line in text.splitlines() for word in line.strip().split(" ") if word]
-        )
+                lines = path.read_text(encoding=self._encoding).split("\n")
+            self._passages[name] = [list(filter(None, line.strip().split(" "))) for line in lines if line.strip()]
+        return self._passages[name]
 
-    for split, path in ((split, folder / f"{split}.jsonl") for split in SPLITS):
-        for where, row in _json_rows(path, encoding) if path.exists() else ():
-            try:
-                evidence = [item for group in row.get("evidences") or [] for item in group]
-                names = row.get("docids") or sorted({item["docid"] for item in evidence}) or [row["annotation_id"]]
-                words: list[str] = []
-                spans, sources = [], []
-                for name in dict.fromkeys([*names, *(item["docid"] for item in evidence)]):
-                    if (own := passage(name)) is None:
-                        raise InputError(f"{where} names the document '{name}', which is missing from {folder}/docs.")
-                    marked = [
-                        _span(where, e["start_token"], e["end_token"], len(own)) for e in evidence if e["docid"] == name
-                    ]
-                    spans += [(len(words) + start, len(words) + end) for start, end in marked]
-                    sources.append((name, len(own)))
-                    words += own
-                label, query = _text(row.get("classification")), row.get("query") or ""
-                yield Document(str(row["annotation_id"]), where, words, sources, query, label, spans or None, split)
-            except (KeyError, TypeError) as error:
-                raise InputError(f"{where} is not an ERASER annotation: {error} is missing or malformed.") from error
+    def _marks(self, where: str, evidence: list[dict[str, Any]], words: list[str]) -> Iterator[Span]:
+        for item in evidence:
+            if _text(item.get("start_token", NO_OFFSET)) == str(NO_OFFSET):
+                self._unplaced.append(where)
+                continue
+            start, end = _span(where, item["start_token"], item["end_token"], len(words))
+            quoted, found = ("".join("".join(text).split()) for text in (item.get("text") or "", words[start:end]))
+            if quoted and quoted.casefold() != found.casefold():
+                self._misplaced.append(where)
+            yield start, end
+
+    def _document(self, where: str, row: dict[str, Any], split: str) -> Document:
+        evidence = [item for group in row.get("evidences") or [] for item in group]
+        cited = [str(item["docid"]) for item in evidence]
+        names = row.get("docids") or sorted(set(cited)) or [row["annotation_id"]]
+        sentences: Sentences = []
+        spans, sources, before = [], [], 0
+        for name in dict.fromkeys([*map(str, names), *cited]):
+            passage = self._passage(where, name)
+            own, _ = _flattened(passage)
+            marks = self._marks(where, [item for item in evidence if str(item["docid"]) == name], own)
+            spans += [(before + start, before + end) for start, end in marks]
+            sources.append((name, len(own)))
+            sentences += passage
+            before += len(own)
+        words, starts = _flattened(sentences)
+        label, query = _text(row.get("classification")), row.get("query") or ""
+        return Document(str(row["annotation_id"]), where, words, sources, query, label, spans or None, split, starts)
 
 
 def _plain_rows(path: Path, settings: Settings) -> Iterator[Row]:
@@ -133,25 +197,35 @@ def _plain_spans(where: str, spans: Any, length: int) -> list[Span] | None:
         raise InputError(f"{where} has spans that cannot be read. Write them as [[start, end], ...].") from error
 
 
+def _plain_sentences(text: str) -> Sentences:
+    """A sentence ends with its line, or at a stop, unless a small letter follows, as after "e.g."."""
+    sentences: Sentences = []
+    for words in filter(None, map(str.split, text.split("\n"))):
+        sentences.append(words[:1])
+        for previous, word in itertools.pairwise(words):
+            if _SENTENCE_END.search(previous) and not (word[0].islower() and previous[0].isalnum()):
+                sentences.append([])
+            sentences[-1].append(word)
+    return sentences
+
+
 def _plain(path: Path, settings: Settings, split: str | None = None) -> Iterator[Document]:
     for number, (where, fields) in enumerate(_plain_rows(path, settings), 1):
         row = {simplified(name): value for name, value in fields.items()}
         if not isinstance(row.get("text"), str):
             raise InputError(f"{where} has no text. Each row needs 'text', and 'label' to train.")
-        words, name = row["text"].split(), _text(row.get("id")) or (f"{split}-{number}" if split else str(number))
-        label, spans = (
-            _text(row.get(simplified(settings.reading.label_column or "label"))),
-            _plain_spans(where, row.get("spans"), len(words)),
-        )
+        words, starts = _flattened(_plain_sentences(row["text"]))
+        name = _text(row.get("id")) or (f"{split}-{number}" if split else str(number))
         yield Document(
-            name,
-            where,
-            words,
-            [(name, len(words))],
-            str(row.get("query") or ""),
-            label,
-            spans,
-            split or row.get("split"),
+            id=name,
+            where=where,
+            words=words,
+            sources=[(name, len(words))],
+            query=str(row.get("query") or ""),
+            label=_text(row.get(simplified(settings.reading.label_column or "label"))),
+            spans=_plain_spans(where, row.get("spans"), len(words)),
+            split=split or row.get("split"),
+            sentence_starts=starts,
         )
 
 
@@ -162,11 +236,11 @@ def read_documents(source: Path | str, settings: Settings) -> list[Document]:
     if not path.is_dir():
         documents = list(_plain(path, settings))
     elif (path / "docs").is_dir() or (path / "docs.jsonl").exists():
-        documents = list(_eraser(path, settings.reading.encoding))
+        documents = _EraserFolder(path, settings.reading.encoding).documents()
     else:
         documents = [
             d for split in SPLITS for file in sorted(path.glob(f"{split}.*")) for d in _plain(file, settings, split)
         ]
     if not documents:
-        raise InputError(f"{path} holds no examples. A folder needs train, val and test files, as JSONL or CSV.")
+        raise InputError(f"{path} holds no examples. A folder needs train, val and test files, as JSON or CSV.")
     return documents
