@@ -9,6 +9,7 @@ from ehr_rationale.model.networks.batch import Batch
 from ehr_rationale.model.networks.bert import SmallBert, Windows
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.embeddings import FactEmbedding
+from ehr_rationale.model.networks.windows import BODY, PADDING, QUERY_FIRST, QUERY_LAST, START, read_compactly
 from ehr_rationale.tokens.examples import UNKNOWN
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _transformer(blueprint: Blueprint) -> "SmallBert | PretrainedEncoder":
         return SmallBert(blueprint.settings.network, SCREENED_SPREAD if blueprint.settings.screen else SPREAD)
     from ehr_rationale.model.networks.pretrained import PretrainedEncoder
 
-    return PretrainedEncoder(blueprint.config, blueprint.pretrained, reads_words=blueprint.vector_rows is None)
+    return PretrainedEncoder(blueprint)
 
 
 class Encoder(nn.Module):
@@ -40,7 +41,9 @@ class Encoder(nn.Module):
         self.embedding = None
         if blueprint.vector_rows is not None:
             is_screened = blueprint.settings.screen
-            self.embedding = FactEmbedding(blueprint.vector_rows, blueprint.space, self.width, is_screened)
+            width = self.width if isinstance(self.transformer, SmallBert) else self.transformer.vector_width
+            self.embedding = FactEmbedding(blueprint.vector_rows, blueprint.space, width, is_screened)
+        self._is_query_last = self.embedding is None and blueprint.settings.text.query_side == "last"
 
     def forward(self, batch: Batch, keep: Tensor | None = None) -> Encoding:
         """`keep` [B, U] in [0, 1] is the attention mask. Without it every real token is read."""
@@ -53,7 +56,7 @@ class Encoder(nn.Module):
         per_example = -(-length // size)
 
         def laid_out(prefix: Tensor, body: Tensor) -> Tensor:
-            """[B * windows, lead + size, ...]: every window starts with the same prefix."""
+            """[B * windows, lead + size, ...]: every window has the same prefix."""
             if per_example > 1:
                 padded = nn.functional.pad(body, (0, 0) * (body.dim() - 2) + (0, per_example * size - length))
                 prefix, body = prefix.repeat_interleave(per_example, 0), padded.reshape(-1, size, *body.shape[2:])
@@ -67,12 +70,34 @@ class Encoder(nn.Module):
             segments=laid_out(torch.zeros_like(prefix_ids), has_query.expand(-1, length)),
             is_soft=keep is not None,
         )
-        states = self.transformer(windows).unflatten(0, (count, per_example))
+        if isinstance(self.transformer, SmallBert):
+            states = self.transformer(windows)
+        else:
+            states = self._read_pretrained(windows, laid_out(prefix_real, batch.real), lead, per_example)
+        states = states.unflatten(0, (count, per_example))
         tokens = states[:, :, lead:].flatten(1, 2)[:, :length]
         if self._settings.pooling == "start":
             return Encoding(tokens, self._start_state(states, windows.mask[:, lead:].unflatten(0, (count, -1))))
         total = (states[:, 0, :lead] * prefix_real[..., None]).sum(1) + (tokens * weights[..., None]).sum(1)
         return Encoding(tokens, total / (prefix_real.sum(1) + weights.sum(1))[:, None])
+
+    def _read_pretrained(self, windows: Windows, real: Tensor, lead: int, per_example: int) -> Tensor:
+        parts = torch.full_like(windows.segments, BODY)
+        parts[:, 0], parts[:, 1:lead] = START, QUERY_LAST if self._is_query_last else QUERY_FIRST
+        parts = parts.masked_fill(~real, PADDING)
+        wanted = (parts == BODY).any(1)
+        wanted[::per_example] = True  # the first window is read for its query, even with nothing else in it
+        if self._is_query_last:
+            windows = self._with_query_last(windows, parts)
+        return read_compactly(self.transformer, windows, parts, wanted)
+
+    @staticmethod
+    def _with_query_last(windows: Windows, parts: Tensor) -> Windows:
+        """The query is the second text, after the separator that it starts with."""
+        in_query, in_body = parts == QUERY_LAST, parts == BODY
+        body = (windows.positions - in_query.sum(1, keepdim=True)) * in_body
+        query = (body.amax(1, keepdim=True) + in_query.cumsum(1)) * in_query
+        return windows._replace(positions=body + query, segments=(in_query & (in_query.cumsum(1) > 1)).long())
 
     @staticmethod
     def _start_state(states: Tensor, weights: Tensor) -> Tensor:

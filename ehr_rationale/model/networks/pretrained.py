@@ -1,6 +1,7 @@
 """A Hugging Face encoder, behind the same interface as the small BERT."""
 
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,13 @@ from transformers import AutoConfig, AutoModel
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.model.networks.bert import Windows
+from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.model.networks.soft_masks import soft_mask
+from ehr_rationale.model.networks.vetting import vet
+from ehr_rationale.settings.training import Training
+
+# On a CPU, activations for more tokens than this fall out of the cache, and every layer waits for memory.
+CACHED_TOKENS = 1024
 
 
 def _fetch(kind: Any, name: str, **options: Any) -> Any:
@@ -23,6 +31,11 @@ def _fetch(kind: Any, name: str, **options: Any) -> Any:
 
 def pretrained_config(name: str, dropout: float) -> Any:
     config = _fetch(AutoConfig, name)
+    if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
+        raise InputError(
+            f"The encoder '{name}' is of the {config.model_type} family, which is not supported: it is not a text "
+            "encoder with a fixed number of positions. Choose one of the families in docs/text.md."
+        )
     for setting, value in config.to_dict().items():
         if "dropout" in setting and isinstance(value, float):
             setattr(config, setting, dropout)
@@ -33,37 +46,64 @@ def saved_config(settings: dict[str, Any]) -> Any:
     return AutoConfig.for_model(**settings)
 
 
+def _uses_soft_masks(settings: Training) -> bool:
+    return settings.recipe in ("vib", "equation3", "bounded") or settings.expred.variant == "soft"
+
+
 class PretrainedEncoder(nn.Module):
-    def __init__(self, config: Any, source: str | None, reads_words: bool) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
+        config, source, settings = blueprint.config, blueprint.pretrained, blueprint.settings
         if source:
             self.model = _fetch(AutoModel, source, config=config, dtype=torch.float32)
         else:
             self.model = AutoModel.from_config(config, dtype=torch.float32)
         if hasattr(self.model, "pooler"):
             self.model.pooler = None
-        self.width = int(config.hidden_size)
-        if not reads_words:
-            self.model.set_input_embeddings(nn.Embedding(1, self.width).requires_grad_(False))
+        # ELECTRA and ALBERT take narrower vectors than they give.
+        self.width, self.vector_width = int(config.hidden_size), int(self.model.get_input_embeddings().embedding_dim)
         # RoBERTa and its kin start counting positions after the padding index.
         padding = getattr(getattr(self.model, "embeddings", None), "padding_idx", None)
         self._first_position = 0 if padding is None else padding + 1
         self.position_count = config.max_position_embeddings - self._first_position
         self._accepted = set(inspect.signature(self.model.forward).parameters)
+        if source:
+            vet(self, source, needs_soft_masks=_uses_soft_masks(settings))
+        if blueprint.vector_rows is not None:
+            self._drop_words()
+        elif settings.text.tuned_layers:
+            self._tune_only(settings.text.tuned_layers)
+
+    def _drop_words(self) -> None:
+        """Facts bring their own vectors. Longformer alone still looks one up, to pad with."""
+        config = self.model.config
+        rows = config.pad_token_id + 1 if config.model_type == "longformer" else 1
+        self.model.set_input_embeddings(nn.Embedding(rows, self.vector_width).requires_grad_(False))
+
+    def _tune_only(self, count: int) -> None:
+        config = self.model.config
+        lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+        layers = next((found for found in lists if len(found) == config.num_hidden_layers), None)
+        if layers is None:
+            raise InputError(f"The {config.model_type} family shares its layers. Leave out --tuned-layers.")
+        self.model.requires_grad_(False)
+        layers[-count:].requires_grad_(True)
 
     def word_vectors(self, ids: Tensor) -> Tensor:
         return self.model.get_input_embeddings()(ids)  # type: ignore[no-any-return]
 
     def forward(self, windows: Windows) -> Tensor:
         """[N, L, width]"""
-        # A 2D float mask would be cast to bool and lose its gradient, so soft masks are additive and 4D.
-        is_additive = windows.is_soft or self.model.config.model_type == "bert"
-        inputs = {
-            "inputs_embeds": windows.vectors,
-            "attention_mask": windows.attention_bias if is_additive else windows.mask.long(),
-            "position_ids": windows.positions + self._first_position,
-        }
+        if torch.is_grad_enabled() or not windows.mask.is_cpu:
+            return self._read(windows)
+        at_once = max(1, CACHED_TOKENS // windows.mask.shape[1])
+        chunks = zip(*(values.split(at_once) for values in windows[:4]), strict=True)
+        return torch.cat([self._read(Windows._make((*chunk, windows.is_soft))) for chunk in chunks])
+
+    def _read(self, windows: Windows) -> Tensor:
+        inputs = {"inputs_embeds": windows.vectors, "position_ids": windows.positions + self._first_position}
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = windows.segments
         accepted = {name: value for name, value in inputs.items() if name in self._accepted}
-        return self.model(**accepted).last_hidden_state  # type: ignore[no-any-return]
+        with soft_mask(self.model, windows) if windows.is_soft else nullcontext(windows.mask.long()) as mask:
+            return self.model(**accepted, attention_mask=mask).last_hidden_state  # type: ignore[no-any-return]
