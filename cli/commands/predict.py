@@ -22,6 +22,7 @@ from ehr_rationale.errors import InputError
 @click.option("--out", type=options.PATH, required=True, help="A .parquet or .csv file; .jsonl for text.")
 @click.option("--all-codes", is_flag=True, help="For auditing: skip the selector and give the predictor every code.")
 @click.option("--meds", "as_meds", is_flag=True, help="Write the table that meds-evaluation reads.")
+@click.option("--audit/--no-audit", default=None, help="For text: rerun the model for ERASER's faithfulness scores.")
 def predict(
     run: Path | None,
     cohort: tuple[Path],

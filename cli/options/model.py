@@ -7,7 +7,11 @@ from ehr_rationale.cli.options import PATH, flag, together
 METHODS = ("causal", "vib", "expred", "full")
 
 training = together(
-    click.option("--preset", type=click.Choice(["default", "paper"]), help="'paper' runs a method as printed."),
+    click.option(
+        "--preset",
+        type=click.Choice(["default", "paper", "queries"]),
+        help="'paper' runs a method as printed; 'queries' is for text with a question or statement for each passage.",
+    ),
     click.option("--rationales", type=PATH, help="Marks: patient_id, code and optional date; or a list of codes."),
     click.option("--encoder", metavar="NAME_OR_DIR", help="A pretrained Hugging Face encoder."),
     click.option("--epochs", type=int, help="The most epochs of a stage."),

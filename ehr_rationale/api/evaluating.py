@@ -158,9 +158,9 @@ def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any])
 
 
 def _on_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    from ehr_rationale.api.text_task import documents_for, require_labels, results
+    from ehr_rationale.api.text_scoring import as_asked, documents_for, require_labels, results
 
-    model = _model(run)
-    documents = documents_for(model, text, split or (TEST if text.is_dir() else None), options)
+    model = as_asked(_model(run), options)
+    documents = documents_for(model, text, split or (TEST if text.is_dir() else None))
     require_labels(documents)
     return results(model, documents).figures(model.words.labels(documents))

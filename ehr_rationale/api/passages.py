@@ -1,7 +1,6 @@
 """`explain` for text: the passage, its rationale, and each phrase's effect."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.api.explaining import near_matches
-from ehr_rationale.api.text_task import documents_for
+from ehr_rationale.api.text_scoring import as_asked, documents_for
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
@@ -21,13 +20,13 @@ from ehr_rationale.runs.run import DOCUMENTS, Run
 from ehr_rationale.tokens.examples import GROUP, UNIT
 
 
-def _document(run: Run, model: Model, name: str, text: Path | str | None, options: Mapping[str, Any]) -> Document:
+def _document(run: Run, model: Model, name: str, text: Path | str | None) -> Document:
     if text is None:
         ids = run.scan(DOCUMENTS).select("id").collect().to_series()
         rows = run.scan(DOCUMENTS).filter(id=name).collect().iter_rows(named=True)
         found = [Document(where=f"Document {name}", sources=[], **row) for row in rows]
     else:
-        documents = documents_for(model, Path(text), None, options)
+        documents = documents_for(model, Path(text), None)
         ids, found = pl.Series([d.id for d in documents]), [d for d in documents if d.id == name]
     if not found:
         raise InputError(f"There is no document {name}. {near_matches(name, ids)} For new text, give --text.")
@@ -37,18 +36,22 @@ def _document(run: Run, model: Model, name: str, text: Path | str | None, option
 def explain_document(
     run: Run, name: str, text: Path | str | None, without: list[str], options: Mapping[str, Any]
 ) -> Passage:
-    model = load_model(run.model_folder)
-    tokenizer, document = model.words, _document(run, model, name, text, options)
+    model = as_asked(load_model(run.model_folder), options)
+    tokenizer, document = model.words, _document(run, model, name, text)
     unwanted = {word.lower() for word in without}
     if absent := unwanted - {word.lower() for word in document.words}:
         raise InputError(f"Document {name} has no word '{min(absent)}' to remove.")
-    document = replace(document, words=[word for word in document.words if word.lower() not in unwanted], spans=None)
-    examples = tokenizer.examples([document])
+    document = document.keep(np.array([word.lower() not in unwanted for word in document.words]))
+    examples, units = tokenizer.examples([document]), tokenizer.units(document)
     selection = model.method.select(examples)
-    spans = spans_of(selection.kept[examples.unit_starts()])
-    phrases = np.searchsorted([end for _, end in spans], examples.column(UNIT), side="right")
+    kept = selection.kept[examples.unit_starts()]
+    # Neighbouring words make one phrase, but each sentence has an effect of its own.
+    is_by_sentence = model.card.settings.training.selects_sentences
+    phrases = [(int(unit), int(unit) + 1) for unit in np.flatnonzero(kept)] if is_by_sentence else spans_of(kept)
+    spans = [np.searchsorted(units, phrase).tolist() for phrase in phrases]
+    numbers = np.searchsorted([end for _, end in phrases], examples.column(UNIT), side="right")
     # Words between phrases get numbers of their own, so that removing a phrase leaves them alone.
-    grouped = examples.with_columns(**{GROUP: np.where(selection.kept, phrases, len(spans))})
+    grouped = examples.with_columns(**{GROUP: np.where(selection.kept, numbers, len(phrases))})
     scores, outcome = score(model.method, grouped, selection), model.card.outcome
     chances, reduced = outcome.chances(scores.logits)[0], outcome.chances(scores.logits_without)
     best = int(chances.argmax())

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from ehr_rationale.api.text_task import documents_for, results
+from ehr_rationale.api.text_scoring import as_asked, documents_for, results
 from ehr_rationale.evaluation.eraser import with_span_first
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
@@ -18,8 +18,9 @@ from ehr_rationale.training.processes import gathered, new_accelerator, on_main
 
 
 def predict_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
-    model = load_model(run.model_folder)
-    return pl.DataFrame(results(model, documents_for(model, text, split, options)).rows(), infer_schema_length=None)
+    model = as_asked(load_model(run.model_folder), options)
+    found = results(model, documents_for(model, text, split))
+    return pl.DataFrame(found.rows(), infer_schema_length=None)
 
 
 def predict_text_to(
@@ -27,8 +28,8 @@ def predict_text_to(
 ) -> int:
     check_output(out, [text], (".jsonl",))
     accelerator = new_accelerator()
-    model = load_model(run.model_folder, accelerator.device)
-    documents = documents_for(model, text, split, options)
+    model = as_asked(load_model(run.model_folder, accelerator.device), options)
+    documents = documents_for(model, text, split)
     share = documents[accelerator.process_index :: accelerator.num_processes]
     shares = gathered(accelerator, results(model, share, observer).rows() if share else [])
     lines = (json.dumps(row) + "\n" for row in with_span_first([row for rows in shares for row in rows]))

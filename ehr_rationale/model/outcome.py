@@ -31,6 +31,7 @@ class Outcome(Frozen):
     # The variance of the true log odds about ours, from all but the facts shown. None where it is not known.
     unexplained: float | None = None
     beats_chance: bool = True
+    class_shifts: tuple[float, ...] = ()  # for text, what is added to each class's scaled logit
 
     def calibrated(self, logits: Array) -> Array:
         return self.slope * log_odds(logits) + self.intercept
@@ -40,7 +41,7 @@ class Outcome(Frozen):
 
     def chances(self, logits: Array) -> Array:
         """[examples, classes]"""
-        scaled = self.slope * logits.astype(float)
+        scaled = self.slope * logits.astype(float) + (self.class_shifts or 0)
         return np.asarray(np.exp(scaled - np.logaddexp.reduce(scaled, axis=1, keepdims=True)))
 
     def earlier_risks(self, logits: Array) -> dict[int, Array]:

@@ -73,7 +73,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     if card.kind == "codes":
         tokenizer = CodeTokenizer(read_vocabulary(folder), card.facts, arrays.get("pretrained"))
     else:
-        tokenizer = TextTokenizer(load_pieces(folder / PIECES), card.classes)
+        tokenizer = TextTokenizer(load_pieces(folder / PIECES), card.classes, training.text)
     if training.network.encoder is not None:
         from ehr_rationale.model.networks.pretrained import saved_config
 

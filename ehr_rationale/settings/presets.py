@@ -10,7 +10,12 @@ _NECESSITY = {"epochs": 4, "layers": 1, "learning_rate": 2e-3}
 _TEXT = {
     "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "patience": 3,
     "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1,
-    "max_flips": 4, "refit_unfiltered": False, "averaging": 0.1, "explainer_epochs": 1,
+    "max_flips": 4, "refit_unfiltered": False, "averaging": 0.1, "explainer_epochs": 1, "query_side": "auto",
+}  # fmt: skip
+# For documents that each come with a question or a statement to check. The encoder has already learned entailment.
+_QUERIES = {
+    "encoder": "cross-encoder/nli-deberta-v3-xsmall", "rationale_unit": "sentence", "explainer_epochs": 0,
+    "tuned_layers": 6, "pooling": "start", "epochs": 1, "batch_size": 16,
 }  # fmt: skip
 _PAPERS = {
     "token_per": "event", "codes_only": True, "share_eras": False, "hierarchy": False, "keep_positions": True,
@@ -30,10 +35,14 @@ def defaults_for(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
         defaults |= _NECESSITY
     if text:
         defaults |= _TEXT | {"keep_positions": method != "expred"}
+    if text and method == "expred" and not is_paper:
+        defaults |= {"rationale_unit": "auto"}
+    if text and chosen.get("preset") == "queries":
+        defaults |= _QUERIES
     if is_paper:
         defaults |= _PAPERS
     if is_paper and text:
-        defaults |= {"window": 512}
+        defaults |= {"window": 512, "query_side": "first"}
     if is_paper and method == "expred":
         defaults |= _EXPRED_PAPER
     if method == "expred" and (text or is_paper):

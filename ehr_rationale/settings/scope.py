@@ -36,6 +36,12 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
         yield [*GROUPS["facts"].model_fields, "prevalence", "outcome_name", "allow_leak"], "it is for claims, not text"
     else:
         yield GROUPS["text"].model_fields, "it is for text, not claims"
+    if not text and training.preset == "queries":
+        yield ["preset"], "it is for text, not claims"
+    if training.method == "expred" and not training.expred.has_explainer:
+        yield ["mark_weight"], "no explainer is trained"
+    if text and training.text.rationale_unit == "sentence":
+        yield ["window"], "sentences are read in windows of sentence_window"
     if text and training.method != "expred":
         yield ["shortlist"], f"{method} does not use it"
     if text and training.text.rationale_unit == "word":

@@ -76,9 +76,13 @@ class CausalTermSettings(Frozen):
 
 class ExPredSettings(Frozen):
     variant: Literal["standard", "no-task", "stage1", "soft", "human"] = "standard"
-    explainer_epochs: Count | None = None
+    explainer_epochs: Annotated[int, Field(ge=0)] | None = None  # with none, sentences are chosen by shared words alone
     wildcards: bool = False
     refit_unfiltered: bool = True
+
+    @property
+    def has_explainer(self) -> bool:
+        return self.explainer_epochs != 0
 
 
 class TextSettings(Frozen):
@@ -96,7 +100,7 @@ class Training(Frozen):
 
     method: Literal["causal", "vib", "expred", "full"] = "causal"
     objective: Literal["necessity", "equation3", "bounded"] = "necessity"
-    preset: Literal["default", "paper"] = "default"
+    preset: Literal["default", "paper", "queries"] = "default"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     budget: Annotated[float, BeforeValidator(_as_budget), Field(gt=0)] = 10
     mark_weight: Annotated[tuple[Weight, ...], BeforeValidator(_as_tuple)] = Field(default=(5.0,), min_length=1)
@@ -122,6 +126,8 @@ class Training(Frozen):
             raise ValueError("--budget is a whole number of codes, or a share such as 0.1 or 10%")
         if self.expred.variant != "standard" and self.method != "expred":
             raise ValueError("--variant applies to --method expred only")
+        if self.method == "expred" and not self.expred.has_explainer and self.expred.variant == "stage1":
+            raise ValueError("--variant stage1 predicts with the explainer, so explainer_epochs cannot be 0")
         if self.necessity.raising_only and self.recipe != "necessity":
             raise ValueError("--raising-only needs the default method and objective, on claims")
         if self.recipe == "necessity" and not self.screen:
@@ -137,6 +143,10 @@ class Training(Frozen):
     def selects(self) -> bool:
         """Whether the prediction is made from a rationale, rather than from everything."""
         return self.method != "full" and self.expred.variant != "stage1"
+
+    @property
+    def selects_sentences(self) -> bool:
+        return self.text.rationale_unit == "sentence"
 
     @property
     def guaranteed(self) -> bool:

@@ -1,7 +1,7 @@
-"""Documents as examples, with the encoder's own word pieces. A unit is a whole word."""
+"""Documents as examples, with the encoder's own word pieces. A unit is a whole word or a whole sentence."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,14 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.documents import Document
-from ehr_rationale.tokens.examples import UNKNOWN, Examples, TokenSpace, token_columns
+from ehr_rationale.settings.training import TextSettings
+from ehr_rationale.tokens.examples import ID, UNKNOWN, Examples, TokenSpace, token_columns
+from ehr_rationale.tokens.matching import matches
 from ehr_rationale.tokens.store import TokenStore
 
 MAX_QUERY_PIECES = 256
 WILDCARD = "."
+NEARLY_ALL = 0.9
 
 
 def load_pieces(name: str | Path) -> Any:
@@ -36,6 +39,16 @@ def marked_words(document: Document) -> Array:
     return marked
 
 
+def marks_are_sentences(documents: list[Document]) -> bool:
+    """Whether nearly every mark begins and ends where a sentence does."""
+    whole = [
+        {*span} <= {*document.sentence_starts, len(document.words)}
+        for document in documents
+        for span in document.spans or []
+    ]
+    return bool(whole) and bool(np.mean(whole) >= NEARLY_ALL)
+
+
 def classes_of(documents: list[Document]) -> tuple[str, ...]:
     """`Pos` and `pos` are one class, under its commonest spelling."""
     spellings = Counter(str(document.label) for document in documents).most_common()
@@ -46,6 +59,7 @@ def classes_of(documents: list[Document]) -> tuple[str, ...]:
 class TextTokenizer:
     pieces: Any  # a Hugging Face tokenizer
     classes: tuple[str, ...]
+    settings: TextSettings = field(default_factory=TextSettings)
 
     @property
     def _unknown(self) -> int:
@@ -74,7 +88,9 @@ class TextTokenizer:
 
     def _queries(self, documents: list[Document]) -> Array:
         separator = [self.pieces.sep_token_id] if self.pieces.sep_token_id is not None else []
-        queries = [ids + separator if ids else [] for ids in self._split([d.query.split() or [""] for d in documents])]
+        opening = separator if self.settings.query_side == "last" else []
+        spelled = self._split([document.query.split() or [""] for document in documents])
+        queries = [opening + ids + separator if ids else [] for ids in spelled]
         for document, query in zip(documents, queries, strict=True):
             if len(query) > MAX_QUERY_PIECES:
                 raise InputError(
@@ -83,17 +99,26 @@ class TextTokenizer:
         width = max(map(len, queries))
         return np.array([query + [UNKNOWN] * (width - len(query)) for query in queries], np.int64)
 
+    def units(self, document: Document) -> Array:
+        """[words]: the unit that each word belongs to, numbered from zero."""
+        is_by_sentence = self.settings.rationale_unit == "sentence"
+        return document.sentence_numbers() if is_by_sentence else np.arange(len(document.words))
+
+    def _tokens(self, document: Document, spelled: dict[str, list[int]]) -> dict[str, Array]:
+        pieces = [spelled[word] for word in document.words]
+        word_of = np.repeat(np.arange(len(pieces)), [len(ids) for ids in pieces])
+        units = self.units(document)
+        # A unit is marked if any of its words is.
+        marks = None if document.spans is None else (np.bincount(units, marked_words(document)) > 0)[units[word_of]]
+        shared = matches(document.words, document.query) if self.settings.rationale_unit == "sentence" else {}
+        features = {name: values[word_of] for name, values in shared.items()}
+        return token_columns(np.concatenate(pieces), units[word_of], np.arange(len(word_of)), marks, **features)
+
     def examples(self, documents: list[Document]) -> Examples:
         words = sorted({word for document in documents for word in document.words})
         spelled = {
             word: ids or [self._unknown] for word, ids in zip(words, self._split([[w] for w in words]), strict=True)
         }
-        rows, lengths = [], []
-        for document in documents:
-            pieces = [spelled[word] for word in document.words]
-            units = np.repeat(np.arange(len(pieces)), [len(ids) for ids in pieces])
-            marks = None if document.spans is None else marked_words(document)[units]
-            rows.append(token_columns(np.concatenate(pieces), units, np.arange(len(units)), marks))
-            lengths.append(len(units))
-        labels, queries = self.labels(documents), self._queries(documents)
-        return Examples.of(TokenStore.of(rows), np.array(lengths), labels, queries=queries)
+        rows = [self._tokens(document, spelled) for document in documents]
+        lengths = np.array([len(row[ID]) for row in rows])
+        return Examples.of(TokenStore.of(rows), lengths, self.labels(documents), queries=self._queries(documents))

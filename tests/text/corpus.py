@@ -7,6 +7,7 @@ import numpy as np
 FILLER = ["the", "a", "film", "was", "plot", "and", "of", "it", "."]
 VERDICTS = {"good": "splendid", "bad": "dreadful", "mixed": "uneven"}
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *FILLER, "splend", "##id", "dread", "##ful", "uneven", "how", "?"]
+QUICK = {"batch_size": 16, "learning_rate": 5e-3, "pretrained_learning_rate": 5e-3}
 
 
 def reviews(count, length=12, seed=0):

@@ -3,16 +3,18 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import log_loss
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
 from ehr_rationale.metrics.rationales import iou_f1, overlap
+from ehr_rationale.model.methods.expred import ExPred
+from ehr_rationale.model.methods.scoring import logits_of
 from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.settings import Settings
 from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
-from tests.text.corpus import VERDICTS, reviews, write_eraser, write_lines
-
-QUICK = {"batch_size": 16, "learning_rate": 5e-3, "pretrained_learning_rate": 5e-3}
+from tests.text.corpus import QUICK, VERDICTS, reviews, write_eraser, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def eraser(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expred(eraser, tiny_encoder):
-    options = {"epochs": 4, "explainer_epochs": 4, "out": eraser / "run"}
+    options = {"epochs": 4, "explainer_epochs": 4, "out": eraser.with_name("eraser-run")}
     return train(text=eraser, method="expred", encoder=tiny_encoder, **QUICK, **options)
 
 
@@ -71,6 +73,44 @@ def test_results_are_erasers_rows_and_agree_with_evaluate(expred, eraser, ehr_ra
     assert rationale["hard_rationale_predictions"]
     assert len(rationale["soft_rationale_predictions"]) == 12
     assert [level["threshold"] for level in rows[0]["thresholded_scores"]] == [0.01, 0.05, 0.1, 0.2, 0.5]
+
+
+def test_no_audit_skips_the_faithfulness_passes_and_changes_nothing_else(expred, eraser, ehr_rat, monkeypatch):
+    audited = predict(text=eraser, run=expred, split="test")
+    passes, select = [], ExPred.select
+    monkeypatch.setattr(ExPred, "select", lambda self, examples: passes.append(1) or select(self, examples))
+    result = ehr_rat(f"predict --run {expred} --text {eraser} --split test --no-audit --out out.jsonl")
+    assert len(passes) == 1
+    assert "does not apply" not in result.output
+    columns = ["annotation_id", "classification", "classification_scores", "rationales"]
+    assert pl.read_ndjson("out.jsonl").to_dicts() == audited.select(columns).to_dicts()
+
+
+def test_a_saved_run_gives_chances_calibrated_on_validation(expred, eraser):
+    model = load_model(expred / "model")
+    val = [document for document in read_documents(eraser, Settings()) if document.split == "val"]
+    raw = softmax(logits_of(model.method, model.words.examples(val)), axis=1)
+    given = predict(text=eraser, run=expred, split="val", audit=False)["classification_scores"].struct.unnest()
+    labels = model.words.labels(val)
+    assert log_loss(labels, given.select(model.card.classes).to_numpy()) < 0.95 * log_loss(labels, raw)
+
+
+def test_one_class_for_everything_is_warned_of(expred, tmp_path, caplog):
+    rows = list(reviews(36))
+    predict(text=write_lines(tmp_path / "all.jsonl", rows), run=expred, audit=False)
+    assert "for all" not in caplog.text
+    predict(text=write_lines(tmp_path / "good.jsonl", rows[::3]), run=expred, audit=False)
+    assert "predicts 'good' for all 12 documents" in caplog.text
+
+
+def test_the_soft_variant_never_reads_the_marks_of_what_it_scores(tiny_encoder, tmp_path):
+    rows = list(reviews(60))
+    marked = write_lines(tmp_path / "a.jsonl", rows)
+    unmarked = write_lines(tmp_path / "b.jsonl", [row | {"spans": None} for row in rows])
+    run = train(text=marked, method="expred", variant="soft", encoder=tiny_encoder, epochs=1, **QUICK)
+    first, second = (predict(text=text, run=run, split="test") for text in (marked, unmarked))
+    assert "comprehensiveness_classification_scores" in first.columns
+    assert first.equals(second)
 
 
 def test_explain_highlights_whole_words(expred, ehr_rat):

@@ -11,6 +11,7 @@ from ehr_rationale.tokens.examples import SCORE, TERM
 
 # A token's shift is scaled down, so that one optimiser step does not move a long sum far. Saved runs rely on it.
 SHIFT_SCALE = 0.25
+PRIOR = "prior"  # the feature that holds the log odds that a token's sentence is marked
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -93,7 +94,7 @@ class Predictor(nn.Module):
 
 
 class Explainer(nn.Module):
-    """ExPred's first stage: one encoder under a task head and a GRU token head."""
+    """ExPred's first stage: one encoder under a task head and a GRU token head, which adds to a sentence's prior."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -105,10 +106,12 @@ class Explainer(nn.Module):
         # batch_first, or the GRU would run across examples. Padding comes last, so it changes no real token.
         self.gru = nn.GRU(width, 128, batch_first=True)
         self.token = nn.Linear(128, 1)
+        if blueprint.settings.selects_sentences:
+            _zeroed(self.token)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Class logits [B, classes] and rationale logits [B, U]."""
         encoding = self.encoder(batch)
         with torch.autocast(batch.ids.device.type, enabled=False):
-            scores = self.token(self.gru(encoding.tokens.float())[0])[..., 0]
+            scores = self.token(self.gru(encoding.tokens.float())[0])[..., 0] + batch.features.get(PRIOR, 0)
         return self.task(encoding.pooled).float(), batch.per_unit(scores)
