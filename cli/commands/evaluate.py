@@ -29,6 +29,9 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
 @options.run
 @options.thresholds
 @options.min_count
+@click.option("--folds", type=int, metavar="N", help="Cross-validate the run's settings on its whole cohort.")
+@click.option("--folds-by", metavar="NAME", help="patient, site, year, or one of the run's --groups.")
+@click.option("--rationales", type=options.PATH, help="With --folds: the marks that the run was trained with.")
 @options.as_json
 @reading.claims
 @study.enrolment
@@ -38,7 +41,10 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
 @options.text
 @options.split
 def evaluate(cohort: tuple[Path], as_json: bool, **arguments: Any) -> None:
-    """Show the run's test figures or, with --cohort, validate it on another cohort."""
+    """Show the run's test figures, validate it on another --cohort, or cross-validate it."""
     from ehr_rationale.cli.console import show_json
+    from ehr_rationale.cli.progress import progress
 
-    (show_json if as_json else show_evaluation)(ehr_rationale.evaluate(cohort=cohort or None, **arguments))
+    with progress(show_flow=False) as observer:
+        figures = ehr_rationale.evaluate(cohort=cohort or None, observer=observer, **arguments)
+    (show_json if as_json else show_evaluation)(figures)

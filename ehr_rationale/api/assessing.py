@@ -39,7 +39,7 @@ def assess(fit: FactFit, model: Model, contest: Contest, run: Path, observer: Ob
 
 def _confirm(fit: FactFit, model: Model, standings: Standings, run: Path) -> None:
     predicted = pl.read_parquet(run / PREDICTIONS, columns=["risk", "baseline", "rationale"], glob=False)
-    reasons, rows = Reasons.of(fit.cohort, predicted, fit.tokenizer), fit.rows(TEST)
+    reasons, rows = Reasons.of(fit.cohort, predicted, fit.tokenizer, fit.settings.design), fit.rows(TEST)
     test = fit.cohort.examples[rows].hstack([*predicted.drop("rationale")[rows], standings.baselines["weight"]])
     write_json(run / MODEL / CONFIRMED, confirmed_tokens(reasons, test, model.card.outcome.beats_chance))
 

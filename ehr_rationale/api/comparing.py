@@ -33,6 +33,7 @@ def compare(
 ) -> pl.DataFrame:
     """Each figure's mean and sd over seeds, and `agreement`: the mean Jaccard overlap of two seeds' rationales.
 
+    `lead` is the AUC over the rival that did best on validation.
     Takes the arguments of `train`. The runs are kept only if `out` is given.
     """
     methods = list(methods) or ["causal", "vib", "full", *(["expred"] if options.get("rationales") is not None else [])]
@@ -63,6 +64,7 @@ def _figures(evaluation: dict[str, Any]) -> tuple[dict[str, float | None], dict[
     figures = {
         "auc": evaluation["auc"],
         "auprc": evaluation["auprc"],
+        "lead": evaluation["baselines"].get(evaluation["best_rival"], {}).get("difference"),
         "codes_shown": evaluation["rationales"]["mean_codes"],
         "marks_f1": evaluation.get("faithfulness", {}).get("marks", {}).get("micro_f1"),
     }

@@ -49,9 +49,9 @@ def drivers(
 
 def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_COUNT) -> pl.DataFrame:
     """`scored` is an external cohort, or else the run's test split, and then the run's whole cohort is described."""
-    if scored.is_external:
-        reasons = Reasons.of(scored.cohort, scored.scores, run.tokenizer)
-    else:
-        reasons = Reasons.of(run.cohort, run.predictions().select("risk", "rationale").collect(), run.tokenizer)
+    cohort, predicted = scored.cohort, scored.scores
+    if not scored.is_external:
+        cohort, predicted = run.cohort, run.predictions().select("risk", "rationale").collect()
+    reasons = Reasons.of(cohort, predicted, run.tokenizer, run.card.settings.design)
     held_out = scored.scores.filter(~was_trained_on(run, scored.cohort))
     return driver_table(reasons, held_out, run.card, by, min_count)

@@ -10,11 +10,12 @@ import polars as pl
 from ehr_rationale.api.scoring_options import warn_of_unused, warn_without_cohort
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weights
+from ehr_rationale.evaluation.folds import BY_PATIENT
 from ehr_rationale.evaluation.performance import evaluation
-from ehr_rationale.evaluation.results import Smuggling, public
-from ehr_rationale.evaluation.scored import EXTERNAL, MIN_COUNT, Scored
+from ehr_rationale.evaluation.results import public
+from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS, MIN_COUNT, Scored
 from ehr_rationale.evaluation.shortcuts import shortcuts
-from ehr_rationale.observer import log
+from ehr_rationale.observer import Observer, log
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
 from ehr_rationale.runs.rivals import format_1_risks, load_rivals, read_baselines, read_validation_aucs
@@ -25,7 +26,7 @@ from ehr_rationale.study.cohort import Cohort
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
-    from ehr_rationale.reading.tables import Inputs
+    from ehr_rationale.reading.tables import Input, Inputs
 
 
 def evaluate(
@@ -38,12 +39,29 @@ def evaluate(
     split: str | None = None,
     thresholds: Sequence[float] = (),
     min_count: int = MIN_COUNT,
+    folds: int | None = None,
+    folds_by: str | None = None,
+    rationales: "Input | None" = None,
+    observer: Observer | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The figures that `ehr-rat evaluate --json` prints. docs/evaluation.md explains each."""
+    """The figures that `ehr-rat evaluate --json` prints. docs/evaluation.md explains each.
+
+    With `folds` or `folds_by`, the run's settings are cross-validated on its whole cohort.
+    """
     if split not in (None, *SPLITS):
         raise InputError(f"--split is one of {', '.join(SPLITS)}, not '{split}'.")
+    check_thresholds(thresholds)
     opened = Run.open(run)
+    if folds is not None or folds_by is not None:
+        if any(given is not None for given in (cohort, text, split)) or opened.card.kind == "text":
+            raise InputError("--folds divides a claims run's own cohort. It takes no --cohort, --text or --split.")
+        from ehr_rationale.api.cross_validating import cross_validated
+
+        warn_without_cohort(opened, {"patients": patients, "enrolment": enrolment}, options)
+        scored = cross_validated(opened, folds, folds_by or BY_PATIENT, rationales, observer or Observer())
+        return figures_of(opened, scored, thresholds, min_count) | {"folds_by": folds_by or BY_PATIENT}
+    warn_of_unused({"rationales": rationales}, "it is for the models that --folds fits")
     if text is not None or (cohort is None and opened.card.kind == "text"):
         given = {"cohort": cohort, "patients": patients, "enrolment": enrolment, "thresholds": thresholds}
         warn_of_unused(given | {"min_count": min_count != MIN_COUNT}, "it is for claims, not text")
@@ -54,6 +72,11 @@ def evaluate(
         )
     claims = claims_given(opened, cohort, patients, enrolment, options)
     return figures_of(opened, scored_patients(opened, claims, split, options), thresholds, min_count)
+
+
+def check_thresholds(thresholds: Sequence[float]) -> None:
+    if not all(0 < threshold < 1 for threshold in thresholds):
+        raise InputError("A --threshold is a risk between 0 and 1, such as 0.2.")
 
 
 def claims_given(
@@ -85,13 +108,12 @@ def scored_patients(
 def figures_of(
     run: Run, scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_COUNT
 ) -> dict[str, Any]:
-    if not all(0 < threshold < 1 for threshold in thresholds):
-        raise InputError("A --threshold is a risk between 0 and 1, such as 0.2.")
+    check_thresholds(thresholds)
     figures: dict[str, Any] = {"auc": None, "examples": 0, "split": scored.split}
     if len(scored.scores):
         found = evaluation(scored, thresholds, min_count)
         figures = public(found) | {"verdict": rival_verdict(found)}
-    figures["dropped"] = shortcuts(run.card, run.tokenizer.vocabulary)
+    figures["dropped"] = [] if scored.split == FOLDS else shortcuts(run.card, run.tokenizer.vocabulary)
     if scored.is_external:
         return figures | {"shift": shift(run, scored, min_count)}
     audits = {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}
@@ -99,10 +121,11 @@ def figures_of(
 
 
 def _faithfulness(run: Run) -> dict[str, Any]:
-    """As found in training. Format 1 kept the audit's figures, and no verdict."""
+    """As found in training. Format 1's auditor leaned on the screen, so its silence shows nothing."""
     found = dict(run.summary.get("faithfulness", {}))
     if audit := found.get("smuggling"):
-        found["smuggling"] = public(Smuggling.judged(audit["auditor_auc"], audit["gap"], audit["gap_interval"]))
+        verdict = "failed" if audit["fires"] else "inconclusive"
+        found["smuggling"] = {"verdict": verdict, "auditor_whole_auc": None} | audit
     return {"faithfulness": found} if found else {}
 
 
@@ -143,11 +166,19 @@ def _external(run: Run, claims: "Claims", split: str | None, options: Mapping[st
 
 
 def was_trained_on(run: Run, cohort: Cohort) -> pl.Series:
-    """[examples], by id and index date. A model on its own cannot tell."""
-    keys = ["patient_id", "index_date"]
+    """[examples]: the same person, on any index date. A model on its own cannot tell.
+
+    Two sites may both number their patients from 1, so an id is someone else's if the sex or the age disagrees.
+    """
     seen = run.cohort.where(pl.col("split") != TEST).examples if run.is_whole else cohort.examples.clear()
-    shared = cohort.examples.join(seen, on=keys, how="semi", nulls_equal=True)
-    return cohort.examples["example"].is_in(shared["example"].implode())
+    people = seen.select("patient_id", "index_date", "age", "sex").unique("patient_id", keep="last")
+    pairs = cohort.examples.join(people, on="patient_id", suffix="_then")
+    years = (pl.col("index_date") - pl.col("index_date_then")).dt.total_days() / 365.25
+    aged = pl.col("age") - pl.col("age_then")
+    # A column of ages may not have been brought up to the new index date.
+    is_other_age = (aged.abs() > 1) & ((aged - years).abs() > 1)
+    is_other = is_other_age.fill_null(False) | (pl.col("sex") != pl.col("sex_then")).fill_null(False)
+    return cohort.examples["example"].is_in(pairs.filter(~is_other)["example"].implode())
 
 
 def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,12 +15,18 @@ from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples, TokenSpace
 
 
+def follow_up_in(cohort: Cohort, design: Design) -> FollowUp | None:
+    """None where everyone's outcome is known, as in another cohort that has labels alone."""
+    if not design.time_to_event or "followup_days" not in cohort.examples.columns:
+        return None
+    return FollowUp(cohort.examples["followup_days"].to_numpy(), cohort.examples["event"].to_numpy())
+
+
 def censoring_weights(cohort: Cohort, examples: Examples, space: TokenSpace, design: Design) -> Array:
     """Estimated afresh, since the weights that training used leave the test patients out."""
-    if not design.time_to_event or "followup_days" not in cohort.examples.columns:
+    follow_up, horizon = follow_up_in(cohort, design), design.horizon or 0
+    if follow_up is None:
         return np.ones(len(examples))
-    horizon = design.horizon or 0
-    follow_up = FollowUp(cohort.examples["followup_days"].to_numpy(), cohort.examples["event"].to_numpy())
     return statuses(examples, space, follow_up, horizon)[horizon].weights
 
 

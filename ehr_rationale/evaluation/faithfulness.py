@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.results import AtSize, Faithfulness, Smuggling
-from ehr_rationale.metrics.discrimination import Bootstrap, auc
+from ehr_rationale.evaluation.audit import Auditor, smuggling
+from ehr_rationale.evaluation.results import AtSize, Faithfulness
+from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.rationales import overlap
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.methods.scoring import logits_of
@@ -14,12 +15,6 @@ from ehr_rationale.tokens.examples import MARK, Examples
 from ehr_rationale.tokens.ranking import top_tokens
 
 SIZES = (1, 2, 3, 5, 10)
-
-
-def smuggling(examples: Examples, risks: Array, audited: Array) -> Smuggling:
-    """A predictor that makes more of a rationale than its facts mean to an outsider may be reading a signal."""
-    draws = Bootstrap(examples.labels, {"model": risks, "auditor": audited}, examples.patients, examples.weights)
-    return Smuggling.judged(draws.areas("auditor").auc, *draws.difference("model", "auditor"))
 
 
 def _against_marks(examples: Examples, kept: Array) -> dict[str, float] | None:
@@ -32,7 +27,7 @@ def _against_marks(examples: Examples, kept: Array) -> dict[str, float] | None:
 
 
 def faithfulness(
-    method: Method, examples: Examples, risk: Callable[[Array], Array], auditor: Callable[[Examples], Array] | None
+    method: Method, examples: Examples, risk: Callable[[Array], Array], auditor: Auditor | None
 ) -> Faithfulness:
     """`risk` turns logits into calibrated risks, and `auditor` scores rationales without the model."""
     selection = method.select(examples)
@@ -58,6 +53,6 @@ def faithfulness(
         random_rationale_auc=auc_with(top_tokens(examples, np.random.default_rng(0).random(len(kept)), sizes)),
         size_alone_auc=auc(examples.labels, sizes, examples.weights),
         by_size=[at_size(size) for size in SIZES],
-        smuggling=None if auditor is None else smuggling(examples, risks, auditor(examples.keep(kept))),
+        smuggling=None if auditor is None else smuggling(examples, kept, risks, auditor),
         marks=_against_marks(examples, kept),
     )

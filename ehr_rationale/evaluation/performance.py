@@ -11,6 +11,8 @@ from ehr_rationale.evaluation.rivals.names import CODE_COUNT
 from ehr_rationale.evaluation.scored import (
     CASE_PATIENTS,
     CONTROL_PATIENTS,
+    FOLD,
+    FOLDS,
     MIN_COUNT,
     PATIENTS,
     SMALLER_CLASS,
@@ -20,7 +22,7 @@ from ehr_rationale.evaluation.scored import (
 from ehr_rationale.metrics.calibration import Calibration, Flagging, at_thresholds, calibration, risk_groups
 from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
 from ehr_rationale.metrics.incidence import aalen_johansen
-from ehr_rationale.model.censoring import LEFT, OUTCOME
+from ehr_rationale.model.censoring import LEFT, OUTCOME, FollowUp
 from ehr_rationale.study.cohort import GROUP_PREFIX, shown_name
 
 AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")
@@ -99,16 +101,22 @@ def _subgroups(
             yield Subgroup(group=shown_name(column), value=value, hidden=value not in shown, **figures)
 
 
+def _incidence(group: pl.DataFrame, horizon: int) -> float | None:
+    """None if the last patient in view left early: the curve stops there, short of the horizon's rate."""
+    follow_up = FollowUp(group["followup_days"].to_numpy(), group["event"].to_numpy())
+    days, events = follow_up.days, follow_up.events
+    if follow_up.is_lost(horizon)[days == days.max()].any():
+        return None
+    return aalen_johansen(days, events == OUTCOME, events == LEFT, horizon)
+
+
 def _deciles(scored: Scored) -> Iterator[Decile]:
     scores, design = scored.scores, scored.card.settings.design
     labels, risks, weights = (scores[name].to_numpy() for name in ("label", "risk", "weight"))
     bins = int(np.clip(scores["patient_id"].n_unique() // PATIENTS_PER_DECILE, 1, DECILES))
     has_follow_up = design.time_to_event and "followup_days" in scores.columns
     for rows in risk_groups(risks, weights, bins):
-        incidence = None
-        if has_follow_up:
-            days, events = (scores[name].to_numpy()[rows] for name in ("followup_days", "event"))
-            incidence = aalen_johansen(days, events == OUTCOME, events == LEFT, design.horizon or 0)
+        incidence = _incidence(scores[rows], design.horizon or 0) if has_follow_up else None
         risk, observed = (float(np.average(values[rows], weights=weights[rows])) for values in (risks, labels))
         yield Decile(risk, observed, incidence)
 
@@ -151,5 +159,6 @@ def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int 
         min_count=min_count,
         deciles=list(_deciles(scored)),
         subgroups=list(subgroups),
+        folds=list(_subgroups(banded, FOLD, fitted, thresholds, min_count)) if scored.split == FOLDS else [],
         rationales=_rationales(scores, min_count),
     )

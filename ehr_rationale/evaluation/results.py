@@ -6,9 +6,6 @@ from typing import Any, Literal, NamedTuple
 from ehr_rationale.metrics.calibration import Calibration, Flagging
 from ehr_rationale.metrics.discrimination import Interval
 
-# A lead of this much AUC over the auditor is large.
-SMUGGLING_GAP = 0.02
-
 
 def public(result: Any) -> Any:
     """As the dictionaries and lists that `--json` prints."""
@@ -54,7 +51,7 @@ class Subgroup(Performance):
 class Decile(NamedTuple):
     risk: float
     observed: float  # weighted, so that those whose outcome was seen stand for those who left
-    aalen_johansen: float | None  # with follow-up times
+    aalen_johansen: float | None  # with follow-up times, where the group was followed long enough
 
 
 class Necessity(NamedTuple):
@@ -86,6 +83,7 @@ class Evaluation(Performance):
     min_count: int
     deciles: list[Decile]
     subgroups: list[Subgroup]
+    folds: list[Subgroup]  # when cross-validated
     rationales: Rationales
 
 
@@ -95,16 +93,7 @@ class Smuggling(NamedTuple):
     gap_interval: Interval
     fires: bool
     verdict: Literal["failed", "passed", "inconclusive"]
-
-    @classmethod
-    def judged(cls, auditor_auc: float | None, gap: float | None, gap_interval: Interval) -> "Smuggling":
-        """To pass, a large lead must be ruled out. That none was shown is not enough."""
-        if gap is None or gap_interval is None:
-            return cls(auditor_auc, gap, gap_interval, False, "inconclusive")
-        low, high = gap_interval
-        if gap > SMUGGLING_GAP and low > 0:
-            return cls(auditor_auc, gap, gap_interval, True, "failed")
-        return cls(auditor_auc, gap, gap_interval, False, "passed" if high < SMUGGLING_GAP else "inconclusive")
+    auditor_whole_auc: float | None  # on whole histories; None in format 1
 
 
 class AtSize(NamedTuple):

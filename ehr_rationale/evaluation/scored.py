@@ -14,6 +14,7 @@ from ehr_rationale.model.card import Card
 from ehr_rationale.study.cohort import Cohort
 
 EXTERNAL, FOLDS = "external", "folds"
+FOLD = "fold"  # the column that names each example's, under FOLDS
 MIN_COUNT = 11  # fewer patients than this could be recognised
 PATIENTS = pl.col("patient_id").n_unique()
 # Someone who left before the horizon has a weight of zero, and is neither.

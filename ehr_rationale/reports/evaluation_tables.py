@@ -1,6 +1,7 @@
 """The tables of `evaluate`, `drivers` and `compare`, which the terminal and the HTML report both show."""
 
 import math
+import statistics
 from collections.abc import Iterator
 
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE, NAMES
@@ -67,9 +68,12 @@ def deciles(figures: Figures) -> Table:
     rows = [
         [str(number), *(figure(row[name], spec=".1%") for name in ("risk", "observed", "aalen_johansen"))]
         for number, row in enumerate(figures["deciles"], 1)
-        if row["aalen_johansen"] is not None
     ]
+    is_known = [row["aalen_johansen"] is not None for row in figures["deciles"]]
+    rows = rows if any(is_known) and can_count_cases(figures) else []
     note = "Aalen-Johansen is Kaplan-Meier with death as a competing event."
+    if not all(is_known):
+        note += " It is missing where nobody was followed to the horizon, and there the weighted rate says little."
     return Table(
         "Calibration by group of risk", ["Group", "Mean risk", "Weighted rate", "Aalen-Johansen"], rows, note, 0
     )
@@ -113,19 +117,28 @@ def subgroups(figures: Figures) -> Table:
     return Table("By subgroup", header, rows, f"{flagging} {_group_note(figures)}")
 
 
-def sites(figures: Figures) -> Table:
+def _by_part(title: str, figures: Figures, parts: list[Figures], note: str = "") -> Table:
     rows = [
         [
-            site["value"],
-            f"{site['patients']:,}",
-            *_against_rival(figures, site),
-            *(percent(site["calibration"][name]) for name in ("mean_risk", "observed_rate")),
+            part["value"],
+            f"{part['patients']:,}",
+            *_against_rival(figures, part),
+            *(percent(part["calibration"][name]) for name in ("mean_risk", "observed_rate")),
         ]
-        for site in figures["subgroups"]
-        if site["group"] == _SITE
+        for part in parts
     ]
     header = ["", "Patients", "AUC (95% interval)", "Lead", "Slope", "Mean risk", "Observed"]
-    return Table("By site", header, rows, _group_note(figures))
+    return Table(title, header, rows, f"{note} {_group_note(figures)}".strip())
+
+
+def sites(figures: Figures) -> Table:
+    return _by_part("By site", figures, [group for group in figures["subgroups"] if group["group"] == _SITE])
+
+
+def folds(figures: Figures) -> Table:
+    aucs = [fold["auc"] for fold in figures["folds"] if fold["auc"] is not None]
+    note = f"Their mean AUC is {statistics.fmean(aucs):.3f}; the other tables pool the folds." if aucs else ""
+    return _by_part(f"Folds by {figures.get('folds_by')}", figures, figures["folds"], note)
 
 
 def dropped(figures: Figures) -> Table:
@@ -157,8 +170,10 @@ def rationales(figures: Figures) -> Table:
         rows.append([f"F1 against the marks of {marks['examples']:,} patients", figure(marks["micro_f1"])])
     smuggling = audit.get("smuggling")
     if smuggling:
-        rows.append(["AUC of an independent model on them", figure(smuggling["auditor_auc"])])
-        rows.append(["The predictor's lead over it", figure(smuggling["gap"], smuggling["gap_interval"], "+.3f")])
+        if smuggling["auditor_whole_auc"] is not None:
+            rows.append(["The auditor's AUC on whole histories", figure(smuggling["auditor_whole_auc"])])
+        rows.append(["The auditor's AUC on the rationales", figure(smuggling["auditor_auc"])])
+        rows.append(["The predictor's lead over that", figure(smuggling["gap"], smuggling["gap_interval"], "+.3f")])
     return Table("Rationales", ["", ""], rows, audit_verdict(figures) or "")
 
 
@@ -215,7 +230,7 @@ def shift(figures: Figures) -> Table:
 
 
 def evaluation(figures: Figures) -> Iterator[Table]:
-    always = (discrimination, calibration, deciles, thresholds, subgroups, sites, dropped)
+    always = (discrimination, folds, calibration, deciles, thresholds, subgroups, sites, dropped)
     yield from (table(figures) for table in (*always, rationales, by_size, necessity))
     yield from (table(figures) for name, table in (("leaks", leaks), ("shift", shift)) if name in figures)
 
@@ -295,6 +310,8 @@ def comparison(found: list[Figures]) -> Table:
 
     rows = [[row["method"], *(cell(row, name) for name in names)] for row in found]
     note = "Agreement is the mean overlap (Jaccard) between the rationales of two seeds."
+    if "lead" in names:
+        note += " Lead is the AUC over the rival that did best on validation."
     return Table(
         f"Mean ± sd over {found[0]['seeds']} seeds", ["", *(name.replace("_", " ") for name in names)], rows, note
     )

@@ -1,18 +1,21 @@
 """An evaluation's two conclusions, each in a sentence."""
 
-from ehr_rationale.evaluation.results import SMUGGLING_GAP, Evaluation
+from ehr_rationale.evaluation.audit import SMUGGLING_GAP
+from ehr_rationale.evaluation.results import Evaluation
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE
 from ehr_rationale.reports.tables import Figures
 from ehr_rationale.reports.wording import figure
 
+LEVEL = 0.005  # of AUC; a smaller difference that may be chance names no leader
 _AUDIT = {
     "failed": "AUDIT FAILED: the selector may be signalling the label by its choice. Do not read the codes as reasons.",
     "passed": "Audit passed: an independent model reads these rationales about as well.",
     "inconclusive": (
-        f"Audit inconclusive: these patients can neither show nor rule out that the predictor makes {SMUGGLING_GAP} of "
-        "AUC more of the rationales than an independent model does."
+        f"Audit inconclusive: these patients can neither show nor rule out that {SMUGGLING_GAP} of the AUC comes from "
+        "a signal that the selector passes to the predictor."
     ),
 }
+_OLD_AUDIT = "Audit inconclusive: this run's auditor was not independent of its screen. Train again for one that is."
 
 
 def rival_verdict(found: Evaluation) -> str | None:
@@ -25,11 +28,18 @@ def rival_verdict(found: Evaluation) -> str | None:
     low, high = rival.difference_interval
     amount = f"AUC difference {figure(rival.difference, (low, high), '+.3f')}"
     chosen = " It was the best rival on validation." if len(found.validation_aucs) > 1 else ""
+    is_clear = low > 0 or high < 0
+    if not is_clear and abs(rival.difference) < LEVEL:
+        return f"The model is level with {name}: {amount}.{chosen}"
     if rival.difference < 0:
-        return f"{name[0].upper()}{name[1:]} wins{'' if high < 0 else ', though within chance'}: {amount}.{chosen}"
-    return f"The model {'beats' if low > 0 else 'is level with'} {name}: {amount}.{chosen}"
+        return f"{name[0].upper()}{name[1:]} wins{'' if is_clear else ', though within chance'}: {amount}.{chosen}"
+    lead = f"beats {name}" if is_clear else f"is ahead of {name}, though within chance"
+    return f"The model {lead}: {amount}.{chosen}"
 
 
 def audit_verdict(figures: Figures) -> str | None:
     smuggling = figures.get("faithfulness", {}).get("smuggling")
-    return _AUDIT[smuggling["verdict"]] if smuggling and smuggling["gap"] is not None else None
+    if not smuggling or smuggling["gap"] is None:
+        return None
+    is_old = smuggling["auditor_whole_auc"] is None and not smuggling["fires"]
+    return _OLD_AUDIT if is_old else _AUDIT[smuggling["verdict"]]

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from ehr_rationale.evaluation.baselines import follow_up_in
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.metrics.calibration import log_odds_of
+from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.matrix import presence
 from ehr_rationale.tokens.facts import CodeTokenizer
@@ -20,6 +22,14 @@ SAMPLE_EXAMPLES = 30_000
 MIN_CORRELATION, MAX_SHOWN = 0.2, 0.2
 
 
+def _seen_labels(cohort: Cohort, design: Design) -> pl.Series:
+    """Null for someone who left before the horizon, who is neither a case nor a control."""
+    labels, follow_up = cohort.examples["label"], follow_up_in(cohort, design)
+    if follow_up is None:
+        return labels
+    return labels.set(pl.Series(follow_up.is_lost(design.horizon or 0)), None)
+
+
 @dataclass(frozen=True)
 class Reasons:
     cohort: Cohort
@@ -28,10 +38,10 @@ class Reasons:
     tokenizer: CodeTokenizer
 
     @classmethod
-    def of(cls, cohort: Cohort, predicted: pl.DataFrame, tokenizer: CodeTokenizer) -> "Reasons":
+    def of(cls, cohort: Cohort, predicted: pl.DataFrame, tokenizer: CodeTokenizer, design: Design) -> "Reasons":
         """`predicted` is in the order of the cohort's examples."""
         codes = tokenizer.look_up(cohort)
-        people = cohort.examples.select("example", "patient_id", "index_date", "label")
+        people = cohort.examples.select("example", "patient_id", "index_date", label=_seen_labels(cohort, design))
         shown = people.hstack(predicted.select("risk", "rationale")).filter(pl.col("rationale").list.len() > 0)
         rows = shown.explode("rationale").unnest("rationale")
         risks, effects = rows["risk"].to_numpy(), rows["effect"].to_numpy()

@@ -1,0 +1,44 @@
+"""The smuggling audit: does the predictor make more of a rationale than its facts mean to an outsider?"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.evaluation.results import Smuggling
+from ehr_rationale.metrics.discrimination import Bootstrap, Interval, auc
+from ehr_rationale.tokens.examples import Examples
+
+SMUGGLING_GAP = 0.02  # a lead of this much AUC over the auditor is large
+MIN_CLASS = 11  # with fewer cases or controls, a bootstrap's interval is far too narrow
+Auditor = Callable[[Examples], Array]
+
+
+def judged(on_rationales: float | None, on_whole: float | None, gap: float | None, interval: Interval) -> Smuggling:
+    """From the auditor's two AUCs, and the predictor's lead over the first.
+
+    To pass, a large lead must be ruled out; that none was shown is not enough. To fail, the auditor must also read the
+    rationales worse than it reads whole histories, or it may only be the weaker model.
+    """
+    found = Smuggling(on_rationales, gap, interval, False, "inconclusive", on_whole)
+    if on_rationales is None or on_whole is None or gap is None or interval is None:
+        return found
+    low, high = interval
+    if low > 0 and min(gap, on_whole - on_rationales) > SMUGGLING_GAP:
+        return found._replace(fires=True, verdict="failed")
+    return found._replace(verdict="passed") if max(gap, high) < SMUGGLING_GAP else found
+
+
+def _smaller_class(examples: Examples) -> int:
+    is_seen = examples.weights > 0
+    return min(len(np.unique(examples.patients[is_seen & (examples.labels == label)])) for label in (0, 1))
+
+
+def smuggling(examples: Examples, kept: Array, risks: Array, auditor: Auditor) -> Smuggling:
+    """`kept` marks the tokens of the rationales, from which the predictor gave `risks`."""
+    scores = {"model": risks, "auditor": auditor(examples.keep(kept))}
+    draws = Bootstrap(examples.labels, scores, examples.patients, examples.weights)
+    gap, interval = draws.difference("model", "auditor")
+    on_whole = auc(examples.labels, auditor(examples), examples.weights)
+    found = judged(draws.areas("auditor").auc, on_whole, gap, interval)
+    return found if _smaller_class(examples) >= MIN_CLASS else found._replace(fires=False, verdict="inconclusive")
