@@ -43,7 +43,7 @@ def drivers(
         log.warning("The option split does not apply: it is for the files given with --cohort.")
     if not opened.card.outcome.beats_chance:
         log.warning("%s", NO_BETTER_THAN_CHANCE)
-    table = drivers_of(opened, scored_patients(opened, claims, claims and split, options), by, min_count)
+    table = drivers_of(opened, scored_patients(opened, claims, split if claims else None, options), by, min_count)
     return table if top is None else table.head(top)
 
 

@@ -45,7 +45,7 @@ def report(
 
     if claims is None:
         warn_of_unused({"split": split}, "it is for the files given with --cohort")
-    scored = scored_patients(opened, claims, claims and split, options)
+    scored = scored_patients(opened, claims, split if claims else None, options)
     figures = figures_of(opened, scored, thresholds, min_count)
     if figures["auc"] is None:
         who = "This cohort" if claims else "The run's test split"

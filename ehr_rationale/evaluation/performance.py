@@ -134,7 +134,9 @@ def _rationales(scores: pl.DataFrame, min_count: int) -> Rationales:
     # The sign of a rare code's CPNS would tell its few patients' labels.
     listed = by_code.filter(pl.col("patients") >= min_count).sort("patients", "code", descending=[True, False])
     return Rationales(
-        *scores.select(mean=size.mean(), history=pl.col("history_codes").mean(), empty=(size == 0).mean()).row(0),
+        mean_codes=scores.select(size.mean()).item(),
+        mean_history_codes=scores.select(pl.mean("history_codes")).item(),
+        empty_share=scores.select((size == 0).mean()).item(),
         log_ocpns=float(logs.sum()),
         log_ocpns_per_patient=float(np.mean(logs)) if len(logs) else None,
         cpns=[Necessity(*row) for row in listed.head(CPNS_CODES).rows()],

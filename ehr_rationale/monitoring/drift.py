@@ -101,10 +101,10 @@ class Month:
                 f"patients are above {_percent(moved.cut)}, against {_percent(moved.training)}."
             )
         else:
-            subject = {"recency": f"Days since the newest {title.removeprefix('all ')}", "volume": f"Number of {title}"}
+            phrases = {"recency": f"Days since the newest {title.removeprefix('all ')}", "volume": f"Number of {title}"}
             median = f"{_number(after)} {unit}".strip()
             message = (
-                f"{subject.get(topic, title)}: median {median}, against {_number(before)} in training. "
+                f"{phrases.get(topic, title)}: median {median}, against {_number(before)} in training. "
                 f"{_percent(moved.now)} are above {_number(moved.cut)}, against {_percent(moved.training)}."
             )
         return Finding(topic, title, before, after, self._risk_change(topic, name), message)

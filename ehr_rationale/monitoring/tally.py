@@ -31,7 +31,8 @@ def one_for_each_patient(cohort: Cohort) -> Cohort:
 
 def _facts(part: Part, codes: pl.DataFrame) -> pl.DataFrame:
     events = part.events
-    events = totalled(events, codes) if "value" in events.columns else events.with_columns(value=pl.lit(None, float))
+    no_values = pl.lit(None, pl.Float64)
+    events = totalled(events, codes) if "value" in events.columns else events.with_columns(value=no_values)
     last_value = pl.col("value").last(ignore_nulls=True)
     facts = events.group_by("example", "code_id").agg(pl.col("date").max(), last_value, events=pl.len())
     index_dates = part.examples["index_date"].gather(part.examples["example"].search_sorted(facts["example"]))

@@ -135,7 +135,8 @@ def _taken(weights: dict[str, Array], prefix: str) -> dict[str, Array]:
 
 def weights(saved: dict[str, Array], *, has_facts: bool, has_screen: bool, is_pretrained: bool) -> dict[str, Array]:
     old = dict(saved)
-    screen, new = _taken(old, "screen."), {}
+    screen = _taken(old, "screen.")
+    new: dict[str, Array] = {}
     rows = screen["lineage"] * screen["live"][screen["lineage"]].astype(np.int64)
     for encoder in {match[0] for name in old if (match := re.match(r"\w+\.encoder\.", name))}:
         transformer = _taken(old, f"{encoder}transformer.")

@@ -79,7 +79,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
 
         config = saved_config(json.loads((folder / ENCODER).read_text(encoding="utf-8")))
     screen = Screen.of(_under("screen.", arrays)) if training.screen else None
-    interactions = screen and screen.interactions
+    interactions = screen.interactions if screen else None
     method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config, None, interactions))
     method.load_state_dict({name: torch.tensor(values) for name, values in _under("method.", arrays).items()})
     return Model(card, tokenizer, method.to(device or chosen_device()).eval(), screen)

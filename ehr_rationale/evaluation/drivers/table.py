@@ -89,8 +89,8 @@ def _values(rows: pl.DataFrame, min_count: int) -> pl.DataFrame:
     def median(side: pl.Expr) -> pl.Expr:
         return pl.when(are_enough(side, SIDE_SHARE)).then(value.filter(raises & side).median())
 
-    course = pl.when(are_enough(change > 0, COURSE_SHARE)).then(pl.lit("rising"))
-    course = course.when(are_enough(change < 0, COURSE_SHARE)).then(pl.lit("falling"))
+    if_rising = pl.when(are_enough(change > 0, COURSE_SHARE)).then(pl.lit("rising"))
+    course = if_rising.when(are_enough(change < 0, COURSE_SHARE)).then(pl.lit("falling"))
     measured = rows.filter(pl.col("fact").n_unique().over("driver") == 1).drop_nulls(["value", "typical"])
     return measured.group_by("driver").agg(
         pl.col("typical").first(),

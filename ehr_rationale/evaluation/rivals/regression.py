@@ -34,7 +34,7 @@ class Regression:
     intercept: float
 
     def log_odds(self, matrix: sparse.csr_array) -> Array:
-        return np.asarray(matrix @ self.weights, float) + self.intercept
+        return np.asarray(np.add(matrix @ self.weights, self.intercept, dtype=float))
 
 
 class _Solver:
@@ -58,7 +58,8 @@ class _Solver:
         log_odds = self.regression(point).log_odds(rows.matrix)
         errors = rows.weights * (expit(log_odds + rows.offsets) - rows.labels)
         slopes = rows.matrix.T @ errors.astype(np.float32) - self._means * errors.sum()
-        return rows.loss(log_odds) + ridge * weights @ weights / 2, np.r_[slopes + ridge * weights, errors.sum()]
+        loss = rows.loss(log_odds) + float(ridge * weights @ weights / 2)
+        return loss, np.r_[slopes + ridge * weights, errors.sum()]
 
     def solve(self, start: Array, penalty: Penalty) -> Array:
         scales = 1 / np.sqrt(self._curvatures + penalty.ridge)

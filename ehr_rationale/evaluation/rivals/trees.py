@@ -44,7 +44,8 @@ class Trees:
         if not self.text:
             return np.full(matrix.shape[0], self.intercept)
         chosen = sparse.csr_matrix(matrix[:, self.columns])
-        return np.asarray(self._booster.predict(chosen, raw_score=True, num_threads=1)) + self.intercept
+        added = np.asarray(self._booster.predict(chosen, raw_score=True, num_threads=1))
+        return np.asarray(added + self.intercept)
 
 
 def _without_ranges(text: str, columns: int) -> str:
