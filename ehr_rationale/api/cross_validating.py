@@ -63,6 +63,8 @@ def _mean_aucs(folds: list[_Tested]) -> dict[str, float | None]:
 def cross_validated(run: Run, count: int | None, by: str, rationales: Input | None, observer: Observer) -> Scored:
     """Every example of the run, scored by models that saw nothing of its patient. Nothing is written."""
     cohort, settings = run.cohort, run.card.settings
+    if run.card.recalibration:
+        log.warning("Each fold trains a new model on the local sample. That does not test the recalibrated one.")
     names, marks = fold_names(cohort, count, by, settings), _marks(run, rationales)
     folds = {name: holding_out(cohort, names == name, settings.design.split_seed) for name in names.unique().sort()}
     for name, fold in folds.items():

@@ -220,13 +220,16 @@ def shift(figures: Figures) -> Table:
             "Codes per patient",
             *(figure(found.get(f"codes_per_patient_{side}"), spec=".1f") for side in ("trained", "here")),
         ],
-        ["Codes unseen in training", "", percent(found["unseen_share"])],
+        ["Codes unseen or rare in training", "", percent(found["unseen_share"])],
         *(
             [f"{r['code']} {r['description']}", percent(r["trained"]), percent(r["here"])]
             for r in found.get("codes", [])
         ),
     ]
-    return Table("How this cohort differs, and the codes that moved most", ["", "Training", "Here"], rows)
+    header = ["", "Training", "Here"]
+    if "codes" not in found:
+        return Table("How this cohort differs", header, rows, "For what else moved, run `ehr-rat monitor` on it.")
+    return Table("How this cohort differs, and the codes that moved most", header, rows)
 
 
 def evaluation(figures: Figures) -> Iterator[Table]:
