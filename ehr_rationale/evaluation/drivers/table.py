@@ -72,7 +72,7 @@ def _effects(rows: pl.DataFrame, tests: pl.DataFrame, examples: int, min_count: 
         effect_high=pl.max_horizontal(ends),
         held_out_effect=pl.when(pl.col("q_value").first().is_not_null()).then(_effect_at(multiple)),
         cases=pl.when(is_safe).then(pl.col("label").sum()),
-        controls=pl.when(is_safe).then((pl.col("label") == 0).sum()),
+        controls=pl.when(is_safe).then((1 - pl.col("label")).sum()),
         days_before=pl.col("days").median(),
         strength=effect.abs().sum() / examples,
     )
