@@ -24,6 +24,7 @@ _NEEDS = {
     "unit": "value", "time": "value", "start_date": "date", "event": "followup_days", "prediction_time": "index_date",
     "year": "months",
 }  # fmt: skip
+_CARE_ID = "(appointment|encounter|visit|admission|hadm|stay|episode|claim|order|prescription)( occurrence)? id"
 _FACTS = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death", "followup_days")
 
 
@@ -93,8 +94,14 @@ class _Guess:
                 self.offer(role, [column for column in worded if self.sample.holds_dates(column)] or worded)
         span = [self.roles[role] for role in ("start", "end") if role in self.roles]
         is_guessed = not is_enrolment and "start" not in self.chosen and "end" not in self.chosen
-        if is_guessed and (len(span) < 2 or self.sample.holds_stays(*span)):
+        if is_guessed and (len(span) < 2 or self._are_of_care(*span)):
             self.roles = {role: column for role, column in self.roles.items() if role not in ("start", "end")}
+
+    def _are_of_care(self, start: str, end: str) -> bool:
+        """Visits with no end yet would pass for open enrolment, if their table did not number them."""
+        is_named_for_enrolment = re.search("enrolment|observation period", phrase(start))
+        is_numbered = bool(self.table.names.matching(_CARE_ID)) and not is_named_for_enrolment
+        return is_numbered or self.sample.holds_stays(start, end)
 
     def add_groups(self, names: Iterable[str]) -> None:
         for name in names:

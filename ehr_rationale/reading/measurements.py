@@ -60,7 +60,8 @@ def quantities(spelled: pl.Series, rows: pl.Series, where: str, decimal_mark: st
         (text.is_not_null() & numbers.is_null(), "are not numbers, such as '%s'; they count as having no value"),
     ):
         if found.any():
-            example = text.filter(found).sort()[0][:20]
+            # The commonest, since a rare one may be a patient's address.
+            example = max(zip(rows.filter(found), text.filter(found), strict=True))[1][:20]
             log.warning("%s: %s values %s.", where, f"{rows.filter(found).sum():,}", meaning % example)
     return numbers
 
@@ -73,7 +74,7 @@ def covariate(spelled: pl.Series, where: str, decimal_mark: str | None) -> pl.Se
     text = tidy(spelled, where)
     digits = text.drop_nulls().str.replace_all(_BOUND, "")
     is_number = digits.str.contains(_WITH_POINT) | digits.str.contains(_WITH_COMMA)
-    stated = len(digits) - digits.str.contains(_NO_ANSWER).sum()
+    stated = len(digits) - int(digits.str.contains(_NO_ANSWER).sum())
     are_numbers = is_number.sum() >= max(1, MOSTLY * stated) or digits.filter(is_number).n_unique() > MAX_LEVELS
     # A leading zero marks a code, such as a ZIP code.
     if not are_numbers or digits.str.contains(r"^0\d").any():

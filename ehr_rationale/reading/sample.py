@@ -44,7 +44,7 @@ class Sample:
     def _cells(self) -> dict[str, list[str | None]]:
         """As text, with None for what is missing. Lists and bytes show nothing."""
         with naming(self._table.name):
-            top = self._table.frame.head(self._rows).collect().drop(ROW)
+            top = self._table.frame.head(self._rows).collect(engine="streaming").drop(ROW)
         return {column.name: [values.glimpsed(cell) for cell in column] for column in top}
 
     def look_further(self, columns: Iterable[str]) -> None:

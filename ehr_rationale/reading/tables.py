@@ -45,7 +45,7 @@ class Table:
     @cached_property
     def is_empty(self) -> bool:
         with naming(self.name):
-            if self.header and len(self.frame.head(1).collect()):
+            if self.header and len(self.frame.head(1).collect(engine="streaming")):
                 return False
         self.verify()  # a stray quote in the first row hides them all
         return True

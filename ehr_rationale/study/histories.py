@@ -19,7 +19,7 @@ from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS
 
 DAY_BITS, CODE_BITS = 18, 22
-MAX_EVENTS_OVER_INDEX_DATES = 30_000_000  # in all of one patient's histories
+MAX_EVENTS_OVER_INDEX_DATES = 100_000_000  # in all of one patient's histories
 _END_OF_TIME = (1 << DAY_BITS) - 1
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ehr_rationale import prepare
+from ehr_rationale import InputError, prepare
 from tests.layouts.cohorts import by_patient, rows
 
 FOLDER = "diagnoses_and_procedures_icd"
@@ -53,3 +53,10 @@ def test_a_blood_pressure_is_two_readings(write):
         ("blood pressure, diastolic", 85),
         ("blood pressure, systolic", 150),
     ]
+
+
+def test_years_that_a_spreadsheet_cut_short_are_refused(write):
+    write("subject_id,hadm_id,admittime,dischtime 1,11,4/13/64,4/17/64", f"{FOLDER}/ADMISSIONS.csv")
+    with pytest.raises(InputError, match="lost their century"):
+        prepare(FOLDER)
+    assert rows(prepare(FOLDER, date_format="%m/%d/%y"), "date") == [("1964-04-17",)]

@@ -72,3 +72,9 @@ def test_clinical_tables(write):
         ("LOINC", "2160-0", "2020-01-15", None, None, 1.4, "06:30:00"),
         ("RXNORM", "310429", "2020-01-21", None, None, None, None),
     ]
+
+
+def test_appointments_are_known_by_their_columns(claims, write, caplog):
+    write("appointment_id,person_id,start_datetime,end_datetime 1,a,2020-06-01,", "t/appointment_seed.csv")
+    assert by_patient(prepare("t", index_date="2020-07-01", lookback=365), "code").keys() == {"a", "b"}
+    assert "WARNING" not in caplog.text

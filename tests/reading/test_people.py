@@ -60,3 +60,10 @@ def test_a_category_has_one_spelling_and_a_code_is_no_number():
 def test_a_group_is_named_as_if_the_header_were_clean(write):
     people = write("patient_id, REGION , Plan\na,West,HMO\nb,East,PPO\n", "people.csv")
     assert {"region", "Plan"} <= set(prepare(write(CLAIMS), patients=people).cohort.columns)
+
+
+def test_visits_with_no_end_are_not_taken_for_enrolment(write, caplog):
+    write(CLAIMS, "in/claims.csv")
+    write("visit_id,patient_id,start_date,end_date 1,a,2020-01-14, 2,b,2020-12-20,", "in/bookings.csv")
+    assert labels(prepare("in", **STUDY)) == labels(prepare("in/claims.csv", **STUDY))
+    assert "bookings.csv was not read" in caplog.text

@@ -25,9 +25,10 @@ def test_numbers(spelled, meant):
 
 
 def test_bounds_and_words_are_counted(caplog):
-    assert readings(["<0.01", "haemolysed", "haemolysed", "2"])["value"].to_list() == [0.01, None, None, 2]
+    spelled = ["<0.01", "haemolysed", "haemolysed", "12 Elm St", "2"]
+    assert readings(spelled)["value"].to_list() == [0.01, None, None, None, 2]
     assert "1 values are bounds" in caplog.text
-    assert "2 values are not numbers" in caplog.text
+    assert "3 values are not numbers, such as 'haemolysed'" in caplog.text
 
 
 def test_a_comma_that_could_mean_either_is_asked_about():

@@ -16,6 +16,8 @@ from ehr_rationale.vocab.systems import HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10P
 NAME = "MIMIC"
 ITEM, CLINIC = "ITEMID", "OMR"
 _SHIFTED_YEARS = 200  # MIMIC-III moves the births of those over 89 back by 300 years
+_DATES = ("dischtime", "dob", "dod", "charttime", "chartdate", "starttime", "startdate")
+_SHORT_YEAR = r"^\d\d?[/.-]\d\d?[/.-]\d\d( |$)"
 _DICTIONARIES = ("d_icd_diagnoses", "d_icd_procedures", "d_labitems", "d_items", "d_hcpcs")
 _OTHER_TABLES = (
     "callout", "caregiver", "caregivers", "chartevents", "cptevents", "d_cpt", "datetimeevents", "drgcodes", "emar",
@@ -27,6 +29,16 @@ _OTHER_TABLES = (
 
 def _is_admissions(table: SpecTable) -> bool:
     return table.has("hadm_id", "dischtime") and not table.column("icd_code", "icd9_code")
+
+
+def _refuse_lost_centuries(table: SpecTable) -> None:
+    """A spreadsheet saves 2164-10-23 as 10/23/64, and MIMIC's years span more than a century."""
+    for name in filter(None, map(table.column, _DATES)) if not table.reading.date_format else ():
+        if table.sampled(pl.col(name).cast(pl.String)).str.contains(_SHORT_YEAR).any():
+            raise InputError(
+                f"Column '{name}' of {table.table.name} has two-digit years, so MIMIC's shifted dates have lost their "
+                "century. Use the file as it was published, or give --date-format if the years are real ones."
+            )
 
 
 def _stays(table: SpecTable) -> pl.LazyFrame:
@@ -202,6 +214,8 @@ def read(delivery: Delivery) -> Found | None:
     given = {file: table for file, table in tables.items() if _is_admissions(table)}
     neighbours = dict(opened(delivery, list(filter(None, [delivery.beside("admissions")]))))
     admissions = given or {file: table for file, table in neighbours.items() if _is_admissions(table)}
+    for table in (tables | admissions).values():
+        _refuse_lost_centuries(table)
     stays = {file: _stays(table) for file, table in admissions.items()}
     found.taken += admissions
     for file, table in coded.items():

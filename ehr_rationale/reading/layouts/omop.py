@@ -45,7 +45,7 @@ def _domain(table: SpecTable) -> Domain | None:
 
 
 def _vocabulary(delivery: Delivery, found: Found) -> Vocabulary:
-    tables = {}
+    tables: dict[str, SpecTable] = {}
     for name in COLUMNS:
         if file := delivery.beside(name):
             found.taken.append(file)

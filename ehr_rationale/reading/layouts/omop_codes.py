@@ -74,7 +74,14 @@ def with_codes(table: SpecTable, domain: Domain, vocabulary: Vocabulary) -> Spec
         )
         recorded_in = pl.when(pl.col("__recorded").is_not_null()).then("__vocabulary")
         source = pl.coalesce("__recorded", source)
-    is_icd = pl.coalesce(recorded_in.is_in(_ICD_DIAGNOSES), is_icd)
+    # As columns, so that each is worked out once.
+    frame = table.frame.with_columns(
+        __mapped=concept,
+        __source=source_concept,
+        __written=source,
+        __is_icd=pl.coalesce(recorded_in.is_in(_ICD_DIAGNOSES), is_icd),
+    )
+    concept, source_concept, source, is_icd = map(pl.col, ("__mapped", "__source", "__written", "__is_icd"))
     has_number = table.text("value_as_number").is_not_null()
     answer = pl.when(concept.is_not_null() & ~is_icd & ~has_number).then(
         table.number("value_as_concept_id").replace(0, None)
@@ -82,12 +89,11 @@ def with_codes(table: SpecTable, domain: Domain, vocabulary: Vocabulary) -> Spec
     is_preferred = (recorded_in.is_not_null() | is_icd | concept.is_null()) if is_standardised else pl.lit(True)
     is_source = source.is_not_null() & is_preferred & answer.is_null()
     standard = pl.concat_str(pl.coalesce(concept, source_concept), answer, separator="=", ignore_nulls=True)
-    frame = table.frame.with_columns(
+    frame = frame.with_columns(
         __code=pl.when(is_source).then(source).otherwise(standard.replace("", None)),
         __system=pl.when(is_source).then(recorded_in).otherwise(pl.lit(systems.OMOP)),
         __is_diagnosis=(is_source & is_icd) | (domain.kind == DIAGNOSIS and recorded_in.is_null()),
         __concept=pl.coalesce(concept, pl.when(~is_source).then(source_concept)),
-        __source=source_concept,
         __answer=answer,
     )
     return table.with_frame(frame)

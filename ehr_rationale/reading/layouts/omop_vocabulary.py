@@ -83,7 +83,8 @@ class Vocabulary:
 
     def _parents(self, concepts: pl.DataFrame) -> pl.DataFrame:
         """Direct parents, and any far ancestor that they do not lead to: exports often drop the concepts between."""
-        found, seen = [], concepts
+        found: list[pl.DataFrame] = []
+        seen = concepts
         while len(concepts) or not found:
             found.append(_collect(self.ancestry().join(concepts.lazy(), on="child", how="semi")))
             concepts = found[-1].select(child="above").unique().join(seen, on="child", how="anti")

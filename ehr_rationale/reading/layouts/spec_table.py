@@ -66,18 +66,17 @@ class SpecTable:
 
     def text(self, *names: str) -> pl.Expr:
         """Null where it is blank."""
-        text = self.raw(*names).cast(pl.String).str.strip_chars()
-        return pl.when(~text.is_in(_BLANKS)).then(text)
+        # The streaming engine works out a repeated expression each time, so these name their column once.
+        return self.raw(*names).cast(pl.String).str.strip_chars().replace(_BLANKS, None)
 
     def key(self, *names: str) -> pl.Expr:
         """An id, spelled alike whether it was stored as text, a whole number or a float."""
         return self.text(*names).str.strip_suffix(".0")
 
     def number(self, *names: str) -> pl.Expr:
-        text = self.text(*names)
-        return pl.coalesce(
-            text.cast(pl.Int64, strict=False), text.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
-        )
+        """A concept, a year or a count. R writes 100000 as 1e+05."""
+        text = self.raw(*names).cast(pl.String).str.strip_chars()
+        return text.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
 
     def day(self, name: str, *alike: str) -> pl.Expr:
         """`alike` are the table's other dates, which help to tell day from month."""

@@ -13,6 +13,7 @@ from ehr_rationale.reading.stated import Found, Stated, Use
 NAME = "Tuva"
 _SPAN = {"start": "enrollment_start_date", "end": "enrollment_end_date"}
 _OTHER_TABLES = ("appointment", "location", "practitioner", "provider_attribution")
+_OTHER_COLUMNS = ("appointment_id", "payer_attributed_provider")
 
 
 def _coded(table: SpecTable, encounters: list[pl.LazyFrame]) -> Stated | None:
@@ -50,8 +51,8 @@ def _utilisation(tables: dict[File, SpecTable], encounters: dict[File, pl.LazyFr
 
 
 def read(delivery: Delivery) -> Found | None:
-    others = [file for file in delivery.named(*_OTHER_TABLES) if not file.is_named]
     tables = {file: table for file, table in opened(delivery, delivery.files) if table.column(*IDS)}
+    others = delivery.named(*_OTHER_TABLES) + [file for file, table in tables.items() if table.column(*_OTHER_COLUMNS)]
     encounters = {
         file: tuva_clinical.visits(table) for file, table in tables.items() if tuva_clinical.is_encounters(table)
     }
@@ -60,7 +61,8 @@ def read(delivery: Delivery) -> Found | None:
         return None
     stated |= {file: people for file, table in tables.items() if file not in stated and (people := _people(table))}
     found = Found(list(stated.values()), [*stated, *encounters])
-    found.unread = {file: "it holds nothing that a model reads" for file in others if file not in stated}
+    unread = [file for file in others if file not in found.taken and not file.is_named]
+    found.unread = dict.fromkeys(unread, "it holds nothing that a model reads")
     if delivery.reading.utilisation:
         found.tables += _utilisation(tables, encounters)
     return found

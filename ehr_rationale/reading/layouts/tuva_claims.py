@@ -32,9 +32,11 @@ def _with_visit(table: SpecTable) -> SpecTable:
     marked = table.frame.filter(is_emergency).select(**claim).with_columns(__is_marked=True)
     is_admitted = bill.is_null() & (kind == "institutional") & table.text("admission_date").is_not_null()
     is_stay = bill.str.contains(_HOSPITAL_STAY) | is_admitted
-    setting = pl.when(is_stay).then(pl.lit("inpatient"))
-    setting = setting.when(is_emergency | pl.col("__is_marked")).then(pl.lit("emergency"))
-    setting = setting.when((kind == "professional") | bill.str.contains(_CLINIC)).then(pl.lit("outpatient"))
+    setting = pl.coalesce(
+        pl.when(is_stay).then(pl.lit("inpatient")),
+        pl.when(is_emergency | pl.col("__is_marked")).then(pl.lit("emergency")),
+        pl.when((kind == "professional") | bill.str.contains(_CLINIC)).then(pl.lit("outpatient")),
+    )
     end, discharge, line_end, admission, start = (table.day(name, *_DAYS) for name in _DAYS)
     # A long stay is billed in parts, and only its discharge says when it ended.
     last = pl.when(is_stay).then(pl.max_horizontal(end, discharge)).otherwise(pl.coalesce(end, discharge, line_end))
