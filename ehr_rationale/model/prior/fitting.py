@@ -7,20 +7,18 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.metrics.calibration import level_shift
 from ehr_rationale.model.prior.bases import BASES, OCCURRENCE, context_bases
+from ehr_rationale.model.prior.chance import evidence_weights, without_chance_facts
 from ehr_rationale.model.prior.design import Design
 from ehr_rationale.model.prior.interactions import Interactions, fit_interactions
 from ehr_rationale.model.prior.posterior import Posterior, Problem, fit_posterior
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.model.prior.sites import Shortcut, find_shortcuts
-from ehr_rationale.model.sampling import SCREEN_EXAMPLES, screen_examples
+from ehr_rationale.model.sampling import screen_examples
 from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, TokenSpace
 
 SITE_ROUNDS = 3
-MIN_WEIGHT, MIN_TERM = 0.03, 0.15  # log odds
-CHANCE_SHARE, CHANCE_CASES = 0.03, 80
-CLEAR_SCORE = 3.0
+MIN_WEIGHT = 0.03  # log odds
 # Kinds of column beyond the facts' own, which are numbered from zero.
 BENDS, VECTORS, READINGS, MARKED, EVERY_FACT = -1, -2, -3, -4, -5
 
@@ -42,13 +40,6 @@ def _sample(train: Examples) -> tuple[Examples, float]:
     drawn = [rng.permutation(rows)[: max(size // 2, size - (len(train) - len(rows)))] for rows in classes]
     controls, cases = (max(len(rows), 1) / max(len(kept), 1) for rows, kept in zip(classes, drawn, strict=True))
     return train.take(np.sort(np.concatenate(drawn))), float(np.log(cases / controls))
-
-
-def _evidence_weights(examples: Examples) -> Array:
-    """A patient's index dates with one label are no more evidence than one of them, nor is a large weight."""
-    groups = np.unique(2 * examples.patients + examples.labels, return_inverse=True)[1]
-    weights = examples.weights.astype(float)
-    return np.asarray(weights * weights.sum() / (np.bincount(groups, weights) ** 2).sum())
 
 
 def _marked(train: Examples, size: int) -> Array:
@@ -137,41 +128,13 @@ class _Fit:
         return np.r_[context, self._bends, self._level + middle].astype(np.float32), offsets
 
 
-def _believable(screen: Screen, doubts: Array, sample: Examples) -> Array:
-    """[ids]: the surest facts, as many as keep the expected share of chance reasons on all pages within bounds.
-
-    With few cases hardly any fact is sure, and so strict a bound would leave little to predict from.
-    """
-    is_noticeable = np.abs(screen.terms(sample)) >= MIN_TERM
-    uses = np.bincount(sample.column(ID)[is_noticeable], minlength=len(doubts))
-    order = np.argsort(doubts, kind="stable")
-    chance_share = np.cumsum((uses * doubts)[order]) / np.maximum(np.cumsum(uses[order]), 1)
-    cases = max(1, np.bincount(sample.labels, minlength=2).min())
-    believable = np.zeros(len(doubts), bool)
-    believable[order] = chance_share <= max(CHANCE_SHARE, (CHANCE_CASES / cases) ** 2)
-    return believable | screen.marked
-
-
-def _without_chance_facts(screen: Screen, doubts: Array, sample: Examples, val: Examples) -> Screen:
-    """Real records have many weak reasons, each in doubt. They stay if together they clearly hold on validation."""
-    sure = replace(screen, weights=screen.weights * _believable(screen, doubts, sample)[:, None])
-    val = val.sample(SCREEN_EXAMPLES)
-    log_odds = sure.log_odds(val)
-    added, weights = screen.log_odds(val) - log_odds, _evidence_weights(val)
-    risks = expit(log_odds + level_shift(log_odds, val.labels, weights))
-    curvature = weights * risks * (1 - risks)
-    added -= np.average(added, weights=curvature)
-    slope, information = added @ (weights * (val.labels - risks)), curvature @ added**2
-    return screen if slope > CLEAR_SCORE * np.sqrt(information) else sure
-
-
 def fit_screen(
     train: Examples, space: TokenSpace, val: Examples | None = None, raising_only: bool = False
 ) -> Screening:
     assert space.lineage is not None
     size = len(space.lineage)
     (sample, shift), marked = _sample(train), _marked(train, size)
-    sample = replace(sample, weights=_evidence_weights(sample))
+    sample = replace(sample, weights=evidence_weights(sample))
     read_as, shortcuts = np.arange(size, dtype=np.int32), []
     fit = _Fit(sample, space, marked, raising_only)
     for _ in range(SITE_ROUNDS if len(np.unique(sample.sites)) > 1 else 0):
@@ -195,7 +158,7 @@ def fit_screen(
         Interactions.none(size),
     )
     if val is not None:
-        screen = _without_chance_facts(screen, fit.doubts(), sample, val)
+        screen = without_chance_facts(screen, fit.doubts(), sample, val)
     log_odds = screen.log_odds(sample) + site_offsets[sample.sites]
     interactions, change = fit_interactions(sample, sample.column(ID), screen.terms(sample), log_odds, size)
     baseline[:CONTEXT] += change[:-1]
