@@ -26,9 +26,13 @@ def auc(model: "ehr_rationale.RationaleModel", rows: pl.DataFrame) -> float:
 def samples(known: pl.DataFrame, new: pl.DataFrame, seed: int, vectors: Path) -> dict[str, float]:
     """Two models, of samples with no patient in common, explain the same new patients."""
     drawn = known.sample(2 * SAMPLE, shuffle=True, seed=seed)
-    one, other = (fitted(half).rationales(new.drop("label")) for half in drawn.iter_slices(SAMPLE))
     category = pl.col("code").str.split(".").list.first()
-    return {"By code": shared_reasons(one, other, pl.col("code")), "By category": shared_reasons(one, other, category)}
+
+    def shared(**options: Any) -> float:
+        one, other = (fitted(half, **options).rationales(new.drop("label")) for half in drawn.iter_slices(SAMPLE))
+        return shared_reasons(one, other, category)
+
+    return {"Categories shared": shared(), "Raising only": shared(raising_only=True)}
 
 
 def eras(known: pl.DataFrame, new: pl.DataFrame, seed: int, vectors: Path) -> dict[str, float]:
