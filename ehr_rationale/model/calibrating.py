@@ -1,6 +1,7 @@
 """Fitting a risk's `Outcome` to validation examples."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,29 @@ from ehr_rationale.metrics.calibration import level_shift, platt
 from ehr_rationale.metrics.discrimination import Ranking
 from ehr_rationale.model.censoring import Status
 from ehr_rationale.model.outcome import Outcome, log_odds
+from ehr_rationale.model.prior.chance import evidence_weights
 from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.tokens.examples import ID, SCORE, Examples
 
 CHANCE_SCORE = 2.33  # one model in a hundred that knows nothing passes
+OTHER_RATE_SCORE = 3.0  # standard errors
+
+
+class Expected(NamedTuple):
+    """What the training patients lead one to expect of the validation examples."""
+
+    risks: Array
+    share: float  # training's, of all the evidence on the outcome's rate
+
+
+def _pooled_shift(calibrated: Array, val: Examples, expected: Expected) -> float:
+    """Validation's rate is that of a few patients. Unless it is clearly another, training's counts too."""
+    weights, risks = evidence_weights(val), expected.risks
+    excess, variance = weights @ (val.labels - risks), weights @ (risks * (1 - risks))
+    if abs(excess) > OTHER_RATE_SCORE * np.sqrt(variance):
+        return 0.0
+    targets = expected.share * risks + (1 - expected.share) * val.labels
+    return level_shift(calibrated, targets, val.weights.astype(float))
 
 
 def _beats_chance(scores: Array, val: Examples) -> bool:
@@ -41,11 +61,14 @@ def fit_outcome(
     base_rate: float,
     prevalence: float | None,
     screen: Screen | None,
+    expected: Expected | None,
     earlier: Mapping[int, Status],
 ) -> Outcome:
     """`shown` is what the predictor made its `logits` from."""
     weights = val.weights.astype(float)
     slope, intercept = platt(log_odds(logits), val.labels, weights, prevalence)
+    if expected is not None and prevalence is None:
+        intercept += _pooled_shift(slope * log_odds(logits) + intercept, val, expected)
     line = Outcome(slope=slope, intercept=intercept)
     risks, rate = line.risk(logits), np.average(val.labels, weights=weights)
     stands_for = np.ones(len(val))

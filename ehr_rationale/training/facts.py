@@ -7,13 +7,12 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.calibrating import fit_outcome
+from ehr_rationale.model.calibrating import Expected, fit_outcome
 from ehr_rationale.model.card import Card, DroppedFact
 from ehr_rationale.model.censoring import FollowUp, Status, statuses
 from ehr_rationale.model.fitted import Model, threads_for
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.networks.blueprint import Blueprint
-from ehr_rationale.model.outcome import probability
 from ehr_rationale.model.prior.fitting import Screening, fit_screen
 from ehr_rationale.model.prior.twins import twins
 from ehr_rationale.observer import Observer
@@ -125,10 +124,9 @@ class FactFit:
 
         Their labels are drawn towards the screen's risk: the fewer the cases, the less noise is left to fit.
         """
-        site_offsets = np.pad(screening.site_offsets, (0, examples.sites.max()))[examples.sites]
-        risks = probability(screening.screen.log_odds(examples) + site_offsets)
-        targets = (1 - anchor) * examples.labels + anchor * risks
-        return replace(examples, offsets=examples.offsets + site_offsets, targets=targets.astype(np.float32))
+        targets = (1 - anchor) * examples.labels + anchor * screening.risks(examples)
+        offsets = examples.offsets + screening.site_shifts(examples)
+        return replace(examples, offsets=offsets, targets=targets.astype(np.float32))
 
     def model(self, method: Method) -> Model:
         """With the trained method, calibrated."""
@@ -138,6 +136,7 @@ class FactFit:
         with threads_for(self.settings.training.network):
             shown = method.rationales(val)
             logits = method.logits(shown)
+        training_share = len(splits.train) / (len(splits.train) + len(val))
         outcome = fit_outcome(
             logits,
             val,
@@ -145,6 +144,7 @@ class FactFit:
             base_rate=float(sum(p.weights @ p.labels for p in splits) / sum(p.weights.sum() for p in splits)),
             prevalence=self.settings.training.prevalence,
             screen=screen,
+            expected=self.screening and Expected(self.screening.risks(val), training_share),
             earlier={day: Status(labels[rows], weights[rows]) for day, (labels, weights) in self.earlier.items()},
         )
         card = Card(

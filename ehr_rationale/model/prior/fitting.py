@@ -29,6 +29,13 @@ class Screening:
     site_offsets: Array  # [sites] in log odds, about the screen's intercept
     shortcuts: list[Shortcut]
 
+    def site_shifts(self, examples: Examples) -> Array:
+        """[examples] in log odds; zero at a site that had no training patient."""
+        return np.asarray(np.pad(self.site_offsets, (0, examples.sites.max()))[examples.sites])
+
+    def risks(self, examples: Examples) -> Array:
+        return np.asarray(expit(self.screen.log_odds(examples) + self.site_shifts(examples)))
+
 
 def _sample(train: Examples) -> tuple[Examples, float]:
     """A sample of bounded size that spares the rarer class, and the log odds that undo its bias."""
