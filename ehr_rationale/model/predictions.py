@@ -117,8 +117,10 @@ def _risks(model: Model, encoded: Encoded, scores: Scores) -> dict[str, pl.Serie
     if model.screen is not None:
         variances = examples.total(model.screen.variances[examples.column(ID)] * scores.kept)
     low, high = outcome.risk_range(scores.logits, variances)
-    risks = {"risk": outcome.risk(scores.logits), "baseline": outcome.risk(scores.empty_logits)}
-    risks |= {"risk_low": low, "risk_high": high}
+    risk, has_reasons = outcome.risk(scores.logits), examples.total(scores.kept) > 0
+    # The two come from different batches, whose rounding would otherwise part them.
+    baseline = np.where(has_reasons, outcome.risk(scores.empty_logits), risk)
+    risks = {"risk": risk, "baseline": baseline, "risk_low": low, "risk_high": high}
     risks |= {f"risk_by_day_{days}": by_then for days, by_then in outcome.earlier_risks(scores.logits).items()}
     return {name: pl.Series(values, nan_to_null=True) for name, values in risks.items()}
 

@@ -78,7 +78,7 @@ def _drivers(tally: Tally, effects: pl.DataFrame, least: int) -> pl.DataFrame:
 
 def _reliance(tally: Tally, effects: pl.DataFrame, drivers: pl.DataFrame) -> dict[str, float]:
     is_value = pl.col("token").is_in(list(tally.tokenizer.vocabulary.scales)) & (pl.col("code_system") != COVARIATE)
-    gross = dict(effects.group_by("kind").agg(pl.col("gross").sum()).rows())
+    gross = dict(effects.group_by("kind").agg(pl.col("gross").sum()).sort("kind").rows())
     gross[VALUES] = effects.filter(is_value)["gross"].sum()
     gross |= {str(token): size for token, size in drivers.select("token", "gross").iter_rows()}
     return {name: _rounded(size / (effects["gross"].sum() or 1)) for name, size in gross.items()}

@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -89,9 +89,11 @@ class Breakdown:
         return [step for step in self.raising if step.dates and not step.readings][:MOST_DATED]
 
 
-def _step(reasons: list[Reason]) -> Step:
+def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
+    """`on_page` has the code for each reason's line. A twin with a line of its own needs no title here."""
     first = reasons[0]
-    twins = [f"the data cannot tell this from {' or '.join(first.twins[:MOST_TWINS])}"] if first.twins else []
+    named = [on_page.get(twin, twin) for twin in first.twins[:MOST_TWINS]]
+    twins = [f"the data cannot tell this from {' or '.join(named)}"] if named else []
     if len(reasons) == 1:
         category = [f"counted as {first.read_as}"] if first.read_as else []
         return Step(*first.heading, reasons, first.record, [*category, *twins])
@@ -104,7 +106,9 @@ def _steps(reasons: Sequence[Reason]) -> list[Step]:
     siblings: dict[object, list[Reason]] = {}
     for number, reason in enumerate(reasons):
         siblings.setdefault(reason.read_as if reason.read_as and not reason.values else number, []).append(reason)
-    return sorted(map(_step, siblings.values()), key=lambda step: (not step.raises, -abs(step.size)))
+    on_page = {reason.line: reason.code for reason in reasons}
+    steps = (_step(group, on_page) for group in siblings.values())
+    return sorted(steps, key=lambda step: (not step.raises, -abs(step.size)))
 
 
 def _in_brief(reasons: list[Reason]) -> str:

@@ -13,7 +13,13 @@ from ehr_rationale import explain, predict, train
 def test_from_simulate_to_a_page_with_no_other_option(ehr_rat):
     ehr_rat("simulate --patients 300 --events 20 --out data/ga.parquet")
     trained = ehr_rat("train --cohort data/ga.parquet")
-    for expected in ("Rows read", "Logistic regression", "Number of codes alone", "Log OCPNS"):
+    for expected in (
+        "Rows read",
+        "Regression on codes",
+        "LightGBM on everything",
+        "Number of codes alone",
+        "Log OCPNS",
+    ):
         assert expected in trained.stdout
     page = ehr_rat("explain P000003")
     assert "Patient P000003" in page.stdout
@@ -54,7 +60,8 @@ def test_bad_input_gets_one_paragraph_and_leaves_nothing(ehr_rat, write, content
         ("train --resume", "no unfinished run"),
     ],
 )
-def test_mistakes_name_their_remedy(ehr_rat, run, line, message):
+def test_mistakes_name_their_remedy(ehr_rat, run, write, line, message):
+    write("patient_id,code\na,I10", "a.csv")
     assert message in ehr_rat(line.format(run=run), fails=True).stderr
 
 

@@ -65,7 +65,7 @@ def doc(name):
 
 def test_the_examples_in_the_docs_run(capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", doc("python.md"), re.DOTALL)), {})
-    assert "patients like this one" in capsys.readouterr().out
+    assert "Risk of " in capsys.readouterr().out
     assert Path("model/model.json").exists()
 
 

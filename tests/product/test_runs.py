@@ -36,7 +36,7 @@ def test_the_model_holds_no_patient_id_and_no_rare_code(small):
     cohort = small.cohort.with_columns(code=rare, split=pl.col("split").replace("test", "train"))
     model = train(cohort, epochs=1, audit=False) / "model"
     for path in model.iterdir():
-        content = pl.read_parquet(path).write_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
+        content = pl.read_parquet(path).write_json().encode() if path.suffix == ".parquet" else path.read_bytes()
         assert b"B55.0" not in content
         assert not any(patient.encode() in content for patient in small.patients["patient_id"])
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import torch
 
 from ehr_rationale import InputError, RunError, TrainingError, evaluate, train
 from ehr_rationale.observer import Observer
@@ -128,7 +129,8 @@ def test_two_trainings_do_not_collide(cohort, unbroken):
     def intrude():
         with pytest.raises(RunError, match="Another training"):
             train(resume=True)
-        others.append(train(cohort, epochs=1, audit=False))
+        with torch.random.fork_rng():  # as another process has its own
+            others.append(train(cohort, epochs=1, audit=False))
 
     others = []
     first = train(cohort, observer=Interrupter("Selector", act=intrude), **QUICK)

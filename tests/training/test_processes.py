@@ -37,7 +37,7 @@ def test_two_processes_give_the_gradients_of_one(tmp_path):
 def test_two_processes_train_and_predict_while_one_writes_and_prints(small):
     small.cohort.write_parquet("cohort.parquet")
     done = on_two_processes("ehr_rationale", "train", "--cohort", "cohort.parquet", "--epochs", 2)
-    assert done.stdout.count("Logistic regression") == done.stderr.count("Saved the run") == 1
+    assert done.stdout.count("Regression on codes") == done.stderr.count("Saved the run") == 1
     (run,) = Path("runs").iterdir()
     together = predict(small.cohort, run=run)
     np.testing.assert_allclose(

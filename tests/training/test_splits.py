@@ -13,8 +13,9 @@ QUICK = {"epochs": 1, "audit": False}
 
 
 def learned(run):
-    """Everything that is saved for scoring: weights, vocabulary, calibration, profile and rivals."""
-    files = {path.name: path.read_bytes() for path in (run / "model").iterdir() if path.name != "model.json"}
+    """Weights, vocabulary, calibration, profile and rivals. Only the marks of confirmation come from test patients."""
+    others = ("model.json", "confirmed.json")
+    files = {path.name: path.read_bytes() for path in (run / "model").iterdir() if path.name not in others}
     return files | {"card": Run.open(run).card}
 
 

@@ -28,6 +28,7 @@ MARGIN = 0.25  # log odds: a smaller difference from the screen is the noise of 
 PRICING_EXAMPLES = 10_000
 SELECTOR_TOKENS = 250_000  # read in measuring importance
 MARKED_IMPORTANCE = 0.5
+MARKED_EPOCHS = 4  # for each of the predictor's
 
 
 class Necessity(Method):
@@ -57,9 +58,16 @@ class Necessity(Method):
         self.floor.fill_(max(MIN_SCORE, FLOOR_SHARE * threshold))
         self.margin.fill_(MARGIN)
 
+    @property
+    def _follows_marks(self) -> bool:
+        """Marks hold whatever the stakes, so only they leave no focus."""
+        return float(self.focus) == 0
+
     def stages(self) -> list[Stage]:
         epochs = self.settings.optimiser.epochs
-        selector = Stage("Selector", [self.selector], self.importance_loss, -(-epochs // 2), start_competes=True)
+        # The selector starts as the screen. That is near to importance, and far from anyone's marks.
+        selector_epochs = MARKED_EPOCHS * epochs if self._follows_marks else -(-epochs // 2)
+        selector = Stage("Selector", [self.selector], self.importance_loss, selector_epochs, start_competes=True)
         return [
             self.predictor_stage("Predictor on shortlists", self.predictor, epochs, data=self._shortlists),
             replace(selector, begin=self._copy_encoder, data=self._importances),
