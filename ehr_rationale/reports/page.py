@@ -169,7 +169,7 @@ class PatientPage:
         verdicts = {reason.confirmed for reason in self.rationale}
         terms = {
             "The outcome was given no --outcome-name.": not self.names_outcome,
-            "The likely range should hold the true risk 4 times in 5.": self._range is not None,
+            "Likely means about 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
             f"{CONFIRMED[True]} confirmed on other patients.": True in verdicts,
             f"{CONFIRMED[False]} not confirmed.": False in verdicts,
