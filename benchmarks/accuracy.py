@@ -66,10 +66,12 @@ def main() -> None:
     parser.add_argument("--split", choices=["val", "test"], default="test")
     parser.add_argument("--ablate", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*RECIPES, *ABLATIONS])
+    parser.add_argument("--out", type=Path, help="keep the runs here")
     args, results = parser.parse_args(), Results()
     for name in args.only or (ABLATIONS if args.ablate else ["default"]):
-        with tempfile.TemporaryDirectory() as folder:
-            results.add({"Recipe": name, **measure(args, (RECIPES | ABLATIONS)[name], Path(folder))})
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (args.out or Path(scratch)) / name
+            results.add({"Recipe": name, **measure(args, (RECIPES | ABLATIONS)[name], folder)})
 
 
 if __name__ == "__main__":
