@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 .PHONY: demo test lint sample-data
 
 demo: $(VENV)/.product
-	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet
+	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet --outcome-name "geographic atrophy"
 	$(BIN)/ehr-rat explain P002240
 
 # One thread for each worker, or they would fight for the cores.
