@@ -19,7 +19,6 @@ from ehr_rationale.reports.page import CONFIRMED, OFFSETTING, RAISING, PatientPa
 MAX_WIDTH = 120
 PIPED_LINES = 30  # where there is no screen to measure
 POINTS_WIDTH, EVIDENCE_WIDTH, TRACK_WIDTH = 6, 9, 12
-ALWAYS_DETAILED = 2
 _DENSITY = " ▁▂▃▄"
 
 
@@ -147,7 +146,7 @@ class _Drawing:
     def ever_shorter(self) -> Iterator["_Drawing"]:
         """Itself; then without the timeline; then with the smallest reasons on one line each."""
         yield self
-        for detailed in range(max(self.detailed, ALWAYS_DETAILED), ALWAYS_DETAILED - 1, -1):
+        for detailed in range(self.detailed, -1, -1):
             yield replace(self, has_timeline=False, detailed=detailed)
 
 

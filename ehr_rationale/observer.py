@@ -8,6 +8,10 @@ log = logging.getLogger("ehr_rationale")
 T = TypeVar("T")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 class Observer:
     def begin(self, task: str, total: int | None = None, done: int = 0) -> None:
         """A new task starts, of `total` steps if that is known."""

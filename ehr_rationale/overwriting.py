@@ -10,7 +10,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.settings import chosen_settings
 
 _FILE_SETTINGS = ("config", "plan", "vocabulary", "definitions", "pretrained", "encoder", "since")
-_CODE_LISTS = ("outcome", "index_codes", "include", "exclude", "exclude_codes")
+_CODE_LISTS = ("outcome", "index_codes", "include", "exclude", "include_ever", "exclude_ever", "exclude_codes")
 _RUN_MANIFEST = "run.json"
 # Nothing else belongs in a folder that has one of these, or in a run's folder of one of those names.
 _MODEL_FILES = ("model.json", "weights.safetensors")

@@ -16,6 +16,7 @@ from ehr_rationale.cli.options import reading, scoring, study
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="How many patients.")
 @click.option("--since", type=options.PATH, help="An earlier `predict` file. List only those newly at high risk.")
 @click.option("--threshold", type=float, help="The lowest risk to list. [default with --since: the highest tenth's]")
+@click.option("--from-date", metavar=options.DATE, help="Only index dates from this day on, such as recent discharges.")
 @click.option("--out", type=options.PATH, help="Also write a .csv or .parquet file.")
 @options.as_json
 @options.split

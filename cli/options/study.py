@@ -20,6 +20,8 @@ design = together(
     click.option("--definitions", type=PATH, help="A TOML file of the rules that @names stand for."),
     codes("--include", "Keep only people with these in the look-back. Each @name is needed."),
     codes("--exclude", "Leave out people with any of these in the look-back."),
+    codes("--include-ever", "As --include, at any time before the index date."),
+    codes("--exclude-ever", "As --exclude, at any time before the index date."),
     click.option("--min-age", type=int, metavar="YEARS", help="The lowest age at the index date."),
     click.option("--max-age", type=int, metavar="YEARS", help="The highest age at the index date."),
     only_listed,

@@ -132,7 +132,8 @@ def _patient(cohort: Cohort, patient_id: str, day: dt.date | None) -> Cohort:
     if own.is_empty():
         hint = near_matches(patient_id, cohort.examples["patient_id"])
         raise InputError(
-            f"There is no patient {patient_id} in this cohort. {hint} For someone new, give --cohort FILE."
+            f"There is no patient {patient_id} in this cohort. {hint} For someone new, or someone whom the study "
+            "left out, give --cohort FILE."
         )
     chosen = own.filter(pl.col("index_date") == day) if day else own.tail(1)
     if chosen.is_empty():

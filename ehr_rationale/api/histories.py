@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from ehr_rationale.api.inputs import Claims, PathLike
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.tables import Inputs
 from ehr_rationale.schema import COHORT
@@ -60,7 +60,7 @@ def histories(
     read = Claims(cohort, patients, enrolment).read(settings, Flow())
     is_labelled = read.examples["label"].count() > 0
     if is_labelled and (unlabelled := read.examples["label"].null_count()):
-        log.warning("%s patients are left out: they have no label.", f"{unlabelled:,}")
+        log.warning("Leaving out %s with no label.", counted(unlabelled, "patient"))
         read = read.where(pl.col("label").is_not_null())
     terms = tuple(read.terminology.table.rows())
     study = Study(reading=settings.reading, design=settings.design, is_dated=read.is_dated, terms=terms)

@@ -13,7 +13,7 @@ from ehr_rationale.api.scoring_options import allows_unfamiliar, scoring_setting
 from ehr_rationale.drafts import draft_folder
 from ehr_rationale.errors import InputError
 from ehr_rationale.monitoring.familiarity import check_familiar
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.extract import gather
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
@@ -115,9 +115,11 @@ def _of_split(cohort: Cohort, design: Design, split: str | None, run: "Run | Non
 
 
 def _warn_of_absentees(cohort: Cohort) -> None:
-    for step in cohort.flow:
-        if step["lost"] and step["count"] and step["unit"] == "patients":
-            log.warning("%s patients are left out: %s.", f"{step['count']:,}", step["step"])
+    found, *steps = (step for step in cohort.flow if step["unit"] == "patients")
+    unit = "index date" if "index dates" in found["step"] else "patient"
+    for step in steps:
+        if step["lost"] and step["count"]:
+            log.warning("Leaving out %s: %s.", counted(step["count"], unit), step["step"])
     if "outside_study" in cohort.examples.columns:
         for reason, count in cohort.examples["outside_study"].drop_nulls().value_counts().sort("outside_study").rows():
-            log.warning("%s patients are outside the study, so the model is not for them: %s.", f"{count:,}", reason)
+            log.warning("The model is not for %s outside the study: %s.", counted(count, unit), reason)

@@ -9,7 +9,7 @@ import polars as pl
 from ehr_rationale.api.inputs import PathLike, scratch_beside
 from ehr_rationale.errors import InputError
 from ehr_rationale.exports import check_output
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer, counted, log
 from ehr_rationale.pretraining.cooccurrence import learn_vectors
 from ehr_rationale.reading.extract import Extract, gather
 from ehr_rationale.reading.flow import Flow
@@ -50,7 +50,7 @@ def _without_test_patients(cohort: Cohort, extract: Extract) -> Cohort:
     if kept.examples.is_empty():
         raise InputError("Every patient is marked split=test, and test patients are never learned from. Add others.")
     if left_out := cohort.examples["patient_id"].n_unique() - kept.examples["patient_id"].n_unique():
-        log.warning("%s patients marked split=test are left out, so that tests on them stay fair.", f"{left_out:,}")
+        log.warning("Leaving out %s marked split=test, so that tests on them stay fair.", counted(left_out, "patient"))
     return kept
 
 

@@ -1,5 +1,6 @@
 """`worklist`: the patients at highest risk, or those who have lately become so."""
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,16 +10,21 @@ import polars as pl
 
 from ehr_rationale.api.scoring_options import warn_without_cohort
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.reports.service import worklist_reason
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, percent
+from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, percent
 from ehr_rationale.runs.run import Run
+from ehr_rationale.settings.base import Frozen, validated
 
 if TYPE_CHECKING:
     from ehr_rationale.reading.tables import Input, Inputs
 
 REASONS = 3
 HIGH_PERCENTILE = 90
+
+
+class _Recent(Frozen):
+    from_date: dt.date
 
 
 def worklist(
@@ -31,11 +37,13 @@ def worklist(
     split: str | None = None,
     since: "Input | None" = None,
     threshold: float | None = None,
+    from_date: dt.date | str | None = None,
     **options: Any,
 ) -> pl.DataFrame:
     """The patients at highest risk on their latest index date, with the facts that raise it most.
 
     With `since`, an earlier result of `predict`, only those who have reached the `threshold` since then.
+    With `from_date`, only those whose index date is that day or later, such as recent discharges.
     """
     if top < 1:
         raise InputError("--top is the number of patients to list, and at least 1.")
@@ -47,8 +55,11 @@ def worklist(
 
         earlier, threshold = read_earlier(since), threshold or _high_risk(opened)
     shards = _predicted(opened, cohort, patients, enrolment, split, options)
+    if from_date is not None:
+        is_recent = pl.col("index_date") >= validated(_Recent, {"from_date": from_date}).from_date
+        shards = (shard.filter(is_recent) for shard in shards)
     highest = _highest(shards, top, threshold or 0, earlier)
-    if not opened.card.outcome.beats_chance:
+    if cohort is None and not opened.card.outcome.beats_chance:
         log.warning("%s", NO_BETTER_THAN_CHANCE)
     return _with_reasons(highest).with_row_index("rank", 1)
 

@@ -9,7 +9,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.rivals.names import CODE_COUNT, INCUMBENT, NAMES
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.model.censoring import FollowUp, statuses
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples, TokenSpace
@@ -42,7 +42,7 @@ def _incumbent(people: pl.DataFrame) -> pl.Series | None:
     if INCUMBENT not in people.columns or not people[INCUMBENT].count():
         return None
     if missing := people[INCUMBENT].null_count():
-        log.warning("%s patients have no incumbent score, and are given its median.", f"{missing:,}")
+        log.warning("The incumbent score is missing for %s, and its median stands in.", counted(missing, "patient"))
     return people[INCUMBENT].fill_null(people[INCUMBENT].median())
 
 

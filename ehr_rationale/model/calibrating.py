@@ -8,7 +8,6 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import level_shift, platt
 from ehr_rationale.metrics.discrimination import Ranking
-from ehr_rationale.model.censoring import Status
 from ehr_rationale.model.outcome import Outcome, log_odds
 from ehr_rationale.model.prior.chance import evidence_weights
 from ehr_rationale.model.prior.screen import Screen
@@ -62,9 +61,9 @@ def fit_outcome(
     prevalence: float | None,
     screen: Screen | None,
     expected: Expected | None,
-    earlier: Mapping[int, Status],
+    earlier: Mapping[int, float],
 ) -> Outcome:
-    """`shown` is what the predictor made its `logits` from."""
+    """`shown` is what the predictor made its `logits` from. `earlier` has the share of cases that came by each day."""
     weights = val.weights.astype(float)
     slope, intercept = platt(log_odds(logits), val.labels, weights, prevalence)
     if expected is not None and prevalence is None:
@@ -76,8 +75,7 @@ def fit_outcome(
         stands_for = np.where(val.labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
     percentiles = np.percentile(risks, range(1, 100), weights=stands_for, method="inverted_cdf")
     calibrated = line.calibrated(logits)
-    at_horizon = level_shift(calibrated, val.labels, weights)
-    shifts = [level_shift(calibrated, *status) - at_horizon for status in earlier.values()]
+    shifts = [level_shift(calibrated, share * risks, weights) for share in earlier.values()]
     return Outcome(
         slope=slope,
         intercept=intercept,

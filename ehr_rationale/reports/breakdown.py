@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import Readings
 from ehr_rationale.reports.reasons import Reason
-from ehr_rationale.reports.wording import counted
 
 # A reason that moves the risk by less than this share of it is folded away.
 TRIVIAL_SHARE = 0.03

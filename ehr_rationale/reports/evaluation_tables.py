@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE, NAMES
 from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import amount
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.verdicts import audit_verdict
-from ehr_rationale.reports.wording import MISSING, counted, figure, percent
+from ehr_rationale.reports.wording import MISSING, figure, percent
 
 _WHO = {"train": "training", "val": "validation", "test": "test", EXTERNAL: "external", FOLDS: "cross-validated"}
 _FLATTERED = {
@@ -84,10 +85,17 @@ def _threshold_cells(row: Figures) -> list[str]:
     return [percent(row["sensitivity"]), percent(row["ppv"]), figure(benefit, spec=".1f")]
 
 
+def _singles_out(row: Figures, patients: int, min_count: int) -> bool:
+    """So few are flagged, or not flagged, that the row would tell their outcomes."""
+    flagged = row["flagged"] or 0
+    return 0 < round(min(flagged, 1 - flagged) * patients) < min_count
+
+
 def thresholds(figures: Figures) -> Table:
     rows = [
         [percent(row["threshold"]), percent(row["flagged"]), percent(row["specificity"]), *_threshold_cells(row)]
         for row in figures["thresholds"]
+        if not _singles_out(row, figures["patients"], figures["min_count"])
     ]
     header = ["Risk from", "Flagged", "Specificity", "Sensitivity", "PPV", "Net benefit"]
     note = "Net benefit is true cases found per 100 patients, less weighted false alarms."
@@ -107,8 +115,13 @@ def _group_note(figures: Figures) -> str:
 
 def subgroups(figures: Figures) -> Table:
     middle = (len(figures["thresholds"]) - 1) // 2
+
+    def flagging_in(group: Figures) -> list[str]:
+        row = group["thresholds"][middle]
+        return [MISSING] * 3 if _singles_out(row, group["patients"], figures["min_count"]) else _threshold_cells(row)
+
     rows = [
-        [f"{g['group']} {g['value']}", *_against_rival(figures, g), *_threshold_cells(g["thresholds"][middle])]
+        [f"{g['group']} {g['value']}", *_against_rival(figures, g), *flagging_in(g)]
         for g in figures["subgroups"]
         if g["group"] != _SITE
     ]

@@ -4,9 +4,10 @@ import datetime as dt
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.breakdown import Breakdown, break_down
 from ehr_rationale.reports.reasons import HistoryCode, Reason
-from ehr_rationale.reports.wording import FOOTER, about_period, counted, frequency, percent
+from ehr_rationale.reports.wording import FOOTER, about_period, frequency, percent
 from ehr_rationale.vocab.systems import bare
 
 # Risk over the cohort's, from the top down.

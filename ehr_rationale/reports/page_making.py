@@ -7,10 +7,11 @@ import polars as pl
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.model.card import Card
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, counted, names_outcome, risk_of
+from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, names_outcome, risk_of
 from ehr_rationale.runs.run import CONFIRMED, Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL

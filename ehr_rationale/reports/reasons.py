@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import Readings, amount
-from ehr_rationale.reports.wording import counted
 from ehr_rationale.vocab.systems import COVARIATE, SUMMED
 
 NEGLIGIBLE = 0.0005

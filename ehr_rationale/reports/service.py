@@ -5,9 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from ehr_rationale.model.recalibration import ENOUGH_CASES, Recalibration
+from ehr_rationale.observer import counted
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.tables import Figures, Table
-from ehr_rationale.reports.wording import FOOTER, counted, percent
+from ehr_rationale.reports.wording import FOOTER, percent
 
 FINDINGS_SHOWN = 5  # of each topic
 _HEADINGS = {
@@ -33,17 +34,18 @@ def worklist_reason(predicted: Mapping[str, Any]) -> str:
 
 def worklist(found: list[Figures]) -> Table:
     rows, is_since = [], any("earlier_risk" in row for row in found)
+    has_dates = len({row["index_date"] for row in found}) > 1
     for row in found:
         reasons = [text for name, text in row.items() if name.startswith("reason") and text]
-        risks = [percent(row["risk"])]
+        cells = [*[str(row["index_date"])] * has_dates, percent(row["risk"])]
         if is_since:
             is_new = row["earlier_risk"] is None
-            risks.append("new" if is_new else percent(row["earlier_risk"]))
+            cells.append("new" if is_new else percent(row["earlier_risk"]))
             news = [f"New: {fact}" for fact in row["new_facts"]] or ["No new fact raises the risk"] * (not is_new)
             reasons = news + [reason for reason in reasons if reason not in row["new_facts"]]
         first, *others = (reasons or ["No code raises the risk"]) + ["Too little history"] * row["thin_history"]
-        rows += [[row["patient_id"], *risks, first], *(["", *[""] * len(risks), reason] for reason in others)]
-    header = ["Patient", "Risk", *["Before"] * is_since, "Top reasons"]
+        rows += [[row["patient_id"], *cells, first], *(["", *[""] * len(cells), reason] for reason in others)]
+    header = ["Patient", *["As of"] * has_dates, "Risk", *["Before"] * is_since, "Top reasons"]
     return Table(
         "Patients newly at high risk" if is_since else "Patients at highest risk", header, rows, FOOTER, len(header)
     )

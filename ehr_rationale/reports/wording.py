@@ -45,10 +45,6 @@ def about_period(days: int) -> str:
     return f"{months} months" if is_whole else period(days)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def figure(value: float | None, interval: Sequence[float] | None = None, spec: str = "z.3f") -> str:
     if value is None:
         return MISSING

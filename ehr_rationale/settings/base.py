@@ -55,5 +55,7 @@ def validated(model: type[Checked], values: Mapping[str, Any]) -> Checked:
     except ValidationError as error:
         first = error.errors()[0]
         names = [part for part in first["loc"] if isinstance(part, str) and part not in _GROUPS]
+        if first["type"] == "extra_forbidden" and len(names) > 1:
+            raise InputError(f"Bad setting: {'.'.join(names[:-1])} has no key '{names[-1]}'.") from error
         where = f"{names[0]} = {first['input']}: " if names else ""
         raise InputError(f"Bad setting: {where}{first['msg'].removeprefix('Value error, ')}.") from error

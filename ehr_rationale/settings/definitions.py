@@ -1,6 +1,7 @@
 """Lists of codes, and the named definitions that they may refer to."""
 
 import csv
+import operator
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ehr_rationale.settings.base import Days, Frozen, Names
 
 DEATH, ANY_CODE = "@death", "*"
+LIMITS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 CODE_LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
@@ -67,30 +69,37 @@ Codes = Annotated[Names, BeforeValidator(_as_text), AfterValidator(_with_files_r
 
 
 class Rule(Frozen):
-    """Met by a claim that has one of the codes and everything else asked for, from the `count`th such claim on."""
+    """Met by a claim that has one of the codes and everything else asked for, if it completes a `count` of them."""
 
     codes: Annotated[Codes, Field(min_length=1)] = (ANY_CODE,)
     setting: Annotated[tuple[Literal["inpatient", "outpatient", "emergency"], ...], BeforeValidator(_as_list)] = ()
     position: Annotated[Annotated[int, Field(ge=1, le=1000)] | None, BeforeValidator(_as_position)] = None
     count: Annotated[int, Field(ge=1, le=100)] = 1
     apart: Days = 0
+    within: Days | None = None
     above: float | None = None
+    at_least: float | None = None
     below: float | None = None
+    at_most: float | None = None
     unit: str | None = None
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if not self.model_fields_set:
             raise ValueError("a rule needs codes")
-        if self.apart and self.count == 1:
-            raise ValueError("apart is the days between counted claims, so it needs a count of 2 or more")
-        if self.above is not None and self.below is not None and self.above >= self.below:
+        if (self.apart or self.within is not None) and self.count == 1:
+            raise ValueError("apart and within are days between counted claims, so the rule needs a count of 2 or more")
+        if self.within is not None and self.within < max(self.apart, 1) * (self.count - 1):
+            raise ValueError("so many claims, so far apart, do not fit within these days")
+        lower = [self.limits[side] for side in ("above", "at_least") if side in self.limits]
+        upper = [self.limits[side] for side in ("below", "at_most") if side in self.limits]
+        if lower and upper and max(lower) >= min(upper):
             raise ValueError("no value is both above and below these limits; for either, write two rules")
         return self
 
     @property
-    def has_limit(self) -> bool:
-        return self.above is not None or self.below is not None
+    def limits(self) -> dict[str, float]:
+        return {side: limit for side in LIMITS if (limit := getattr(self, side)) is not None}
 
 
 def _as_rules(value: Any) -> Any:

@@ -21,6 +21,8 @@ class Design(Frozen):
     index_every: bool = False
     include: Codes = ()
     exclude: Codes = ()
+    include_ever: Codes = ()
+    exclude_ever: Codes = ()
     min_age: Age | None = None
     max_age: Age | None = None
     only_listed: bool = False
@@ -57,10 +59,15 @@ class Design(Frozen):
         if "death" in self.definitions:
             raise ValueError("@death is built in, so give this definition another name")
         everything = [f"@{name}" for name in self.definitions]
-        self.rules([*self.outcome, *self.index_codes, *self.include, *self.exclude, *everything])
+        self.rules([*self.listed, *everything])
         if ANY_CODE in self.codes_under(self.exclude_codes):
             raise ValueError("--exclude-codes leads to *, which would empty every history")
         return self
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        """Every code and definition that bears on who is in the study, or on their outcome."""
+        return *self.outcome, *self.index_codes, *self.include, *self.exclude, *self.include_ever, *self.exclude_ever
 
     def rules(self, items: Sequence[str]) -> list[tuple[str, int, Rule]]:
         return list(dict.fromkeys(rules_under(items, self.definitions)))

@@ -60,7 +60,7 @@ def check_settings(extract: Extract, purpose: Purpose, uses_enrolment: bool) -> 
         log.warning("--washout does not apply without --outcome.")
     if "enrolment_gap" in design.model_fields_set and not uses_enrolment:
         log.warning("--enrolment-gap does not apply, since no enrolment is used.")
-    lists = [*design.outcome, *design.index_codes, *design.include, *design.exclude, *design.exclude_codes]
+    lists = [*design.listed, *design.exclude_codes]
     used = {name for name, _, _ in design.rules(lists)}
     if unused := [name for name in design.definitions if name not in used]:
         log.warning("No setting uses the definition of %s. Name one as @%s.", ", ".join(unused), unused[0])

@@ -9,7 +9,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Rule, named, plain_codes
+from ehr_rationale.settings.definitions import ANY_CODE, DEATH, LIMITS, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.description import listing
 from ehr_rationale.vocab.code_lists import matching, missed_era
@@ -50,7 +50,7 @@ class Matcher:
             needs = {
                 "setting": rule.setting,
                 "position": rule.position,
-                "value": rule.has_limit,
+                "value": rule.limits,
                 "date": rule.count > 1,
             }
             for column, is_needed in needs.items():
@@ -59,7 +59,7 @@ class Matcher:
             units = self._units(rule)
             if rule.unit and units == [""]:
                 return f"Rule {number} of @{name} is in {rule.unit}, and its codes have no unit in the claims."
-            if rule.has_limit and not rule.unit and len(stated := [unit for unit in units if unit]) > 1:
+            if rule.limits and not rule.unit and len(stated := [unit for unit in units if unit]) > 1:
                 return f"Rule {number} of @{name} needs a unit, since its codes come in {listing(stated, 'and')}."
         return None
 
@@ -84,8 +84,8 @@ class Matcher:
                 log.warning("%s matches nothing: no patient meets it.", where)
             if rule in self._undecided:
                 log.warning("%s passes over claims that have its codes but no %s.", where, self._undecided[rule])
-            others = [unit for unit in self._units(rule) if unit and _unit_key(unit) != _unit_key(rule.unit or unit)]
-            if others:
+            passed = [unit for unit in self._units(rule) if _unit_key(unit) != _unit_key(rule.unit or unit)]
+            if others := [unit or "no unit" for unit in passed]:
                 log.warning("%s is in %s, and passes over readings in %s.", where, rule.unit, listing(others, "and"))
 
     def days(self, items: Sequence[str], claims: pl.DataFrame, as_outcome: bool = False) -> pl.DataFrame:
@@ -109,9 +109,10 @@ class Matcher:
                 self._undecided[rule] = column
             meets &= claims.select(test.fill_null(False)).to_series()
         if rule.count > 1:
-            completed = _completed(claims.filter(meets).select("patient", "day").unique(), rule)
-            since = claims.select("patient").join(completed, on="patient", how="left", maintain_order="left")["since"]
-            meets &= (claims["day"] >= since).fill_null(False)
+            days = claims.select("patient", "day")
+            completing = _completing(days.filter(meets).drop_nulls().unique(), rule)
+            found = days.join(completing, on=["patient", "day"], how="left", maintain_order="left")
+            meets &= found["first"].is_not_null()
         if meets.any():
             self._met.add(rule)
         return meets
@@ -122,10 +123,7 @@ class Matcher:
             tests.append(("setting", pl.col("setting").is_in(rule.setting)))
         if rule.position:
             tests.append(("position", pl.col("position") <= rule.position))
-        if rule.above is not None:
-            tests.append(("value", pl.col("value") > rule.above))
-        if rule.below is not None:
-            tests.append(("value", pl.col("value") < rule.below))
+        tests += [("value", LIMITS[side](pl.col("value"), limit)) for side, limit in rule.limits.items()]
         if rule.unit:
             spellings = [unit for unit in self._units(rule) if _unit_key(unit) == _unit_key(rule.unit)]
             code_ids = self._codes.filter(pl.col("unit").is_in(spellings))["code_id"]
@@ -133,10 +131,14 @@ class Matcher:
         return tests
 
 
-def _completed(days: pl.DataFrame, rule: Rule) -> pl.DataFrame:
-    """Each patient's day of the claim that completes the count. Claims of one day count as one."""
-    counted = days.group_by("patient").agg(since=pl.col("day").min())
+def _completing(days: pl.DataFrame, rule: Rule) -> pl.DataFrame:
+    """The days that complete the count, each with the latest `first` day that it can be counted from."""
+    days = days.sort("patient", "day")
+    counted, earlier = days.with_columns(first="day"), days.rename({"day": "first"})
     for _ in range(rule.count - 1):
-        is_next = pl.col("day") >= pl.col("since") + pl.duration(days=max(rule.apart, 1))
-        counted = days.join(counted, on="patient").filter(is_next).group_by("patient").agg(since=pl.col("day").min())
-    return counted
+        wanted = counted.select("patient", "day", latest=pl.col("first") - pl.duration(days=max(rule.apart, 1)))
+        counted = wanted.join_asof(earlier, left_on="latest", right_on="first", by="patient", check_sortedness=False)
+        counted = counted.drop_nulls("first")
+    if rule.within is None:
+        return counted
+    return counted.filter((pl.col("day") - pl.col("first")).dt.total_days() <= rule.within)

@@ -1,6 +1,6 @@
 """A study design in plain sentences. Pages import this, so it loads nothing heavy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
@@ -69,17 +69,17 @@ def _title(pattern: str) -> str | None:
 
 
 def _rule(rule: Rule) -> str:
-    kind = " ".join([listing(rule.setting, "or"), "reading" if rule.has_limit else "claim"]).strip()
+    kind = " ".join([listing(rule.setting, "or"), "reading" if rule.limits else "claim"]).strip()
     article = "an" if kind[0] in "ieo" else "a"
     words = [f"{article} {kind}" if rule.count == 1 else f"{rule.count} {kind}s"]
     if rule.count > 1:
         words.append(f"at least {rule.apart} days apart" if rule.apart > 1 else "on different days")
+    if rule.within is not None:
+        words.append(f"and within {period(rule.within)}")
     words.append(f"with {_any_of(rule.codes)}")
     if rule.position:
         words.append("as the principal diagnosis" if rule.position == 1 else f"in the first {rule.position} positions")
-    limits = [
-        f"{side} {limit:g}" for side, limit in (("above", rule.above), ("below", rule.below)) if limit is not None
-    ]
+    limits = [f"{_spoken(side)} {limit:g}" for side, limit in rule.limits.items()]
     words += [" and ".join(limits), rule.unit or ""]
     return " ".join(filter(None, words))
 
@@ -94,6 +94,13 @@ def _index(design: Design) -> str:
     return "Index dates, if any, came with the data."
 
 
+def _entry_rules(include: Sequence[str], exclude: Sequence[str], window: str) -> Iterator[str]:
+    if include:
+        yield f"Patients have {', and '.join(map(_any_of, criteria(include)))} {window}."
+    if exclude:
+        yield f"Those with {_any_of(exclude)} {window} are left out."
+
+
 def _population(design: Design) -> list[str]:
     window = f"in {_the_period(design.lookback)} before the index date" if design.lookback else "before the index date"
     sentences = ["Only the people in the list of patients are studied."] if design.only_listed else []
@@ -103,16 +110,19 @@ def _population(design: Design) -> list[str]:
         sentences.append(f"Patients are {design.min_age} or older at the index date.")
     elif design.max_age is not None:
         sentences.append(f"Patients are {design.max_age} or younger at the index date.")
-    if design.include:
-        sentences.append(f"Patients have {', and '.join(map(_any_of, criteria(design.include)))} {window}.")
-    if design.exclude:
-        sentences.append(f"Those with {_any_of(design.exclude)} {window} are left out.")
+    sentences += _entry_rules(design.include, design.exclude, window)
+    sentences += _entry_rules(design.include_ever, design.exclude_ever, "at any time before the index date")
     if design.outcome not in ((), (DEATH,)) and design.washout_days != 0:
         when = "at any earlier time" if design.washout is None else f"in {_the_period(design.washout)} before"
         besides = ", other than as the index event," if design.outcome_recurs else ""
         sentences.append(f"Those who had the outcome {when}{besides} are left out.")
     elif design.outcome not in ((), (DEATH,)):
         sentences.append("Those who had the outcome before stay in the study.")
+    covered = "through the look-back" if design.lookback else "at the index date"
+    sentences.append(
+        f"Where the data has enrolment, patients are enrolled {covered}, "
+        f"with breaks of up to {period(design.enrolment_gap)} bridged."
+    )
     return [*sentences, "Nobody known to be unborn or dead at the index date is studied."]
 
 
@@ -130,7 +140,10 @@ def _outcome(design: Design) -> list[str]:
     what = _any_of(design.outcome) if design.outcome else "the event given with the data"
     sentences = [f"The outcome is {what} within {period(design.horizon)} from the index date."]
     if design.outcome not in ((), (DEATH,)):
-        sentences.append("A hospital stay counts as an outcome from its first day, where that is known.")
+        sentences.append(
+            "A hospital stay counts as an outcome from its first day, where that is known. "
+            "Those who are in such a stay at the index date are left out."
+        )
     if not design.time_to_event:
         return [*sentences, "Those without the outcome who were not followed that long are left out."]
     competing = "" if design.counts_death else " Death without the outcome, where recorded, is a competing event."
@@ -138,8 +151,7 @@ def _outcome(design: Design) -> list[str]:
 
 
 def _definitions(design: Design) -> list[str]:
-    lists = [*design.outcome, *design.index_codes, *design.include, *design.exclude]
-    names = dict.fromkeys([*named(lists), *(name for name, _, _ in design.rules(lists))])
+    names = dict.fromkeys([*named(design.listed), *(name for name, _, _ in design.rules(design.listed))])
     return [f'"{_spoken(name)}" means {"; or ".join(map(_rule, design.definitions[name]))}.' for name in names]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.reading import flow
 from ehr_rationale.study import ages, follow_up, windows
 from ehr_rationale.study.definitions import Matcher, with_deaths
@@ -21,6 +21,7 @@ WORKING = (
     "birth", "birth_year", "death", "is_listed", "false_birth", "ages_disagree", "covered_to", "first_outcome",
     "days_seen", "ended_by", "is_followed", "reason",
 )  # fmt: skip
+IN_STAY = "in a stay with the outcome at the index date"
 
 
 class Criterion(NamedTuple):
@@ -31,6 +32,14 @@ class Criterion(NamedTuple):
     @property
     def line(self) -> str:
         return self.rule or self.reason
+
+
+class Window(NamedTuple):
+    """An inclusion or exclusion rule, and how many days before the index date it looks. None is any time."""
+
+    items: Sequence[str]
+    days: int | None
+    name: str
 
 
 class Eligibility:
@@ -46,8 +55,8 @@ class Eligibility:
         self._index = self._checked("index-codes", design.index_codes if purpose.finds_index else (), is_vital=True)
         wants_outcome = purpose.makes_labels or design.washout_days != 0
         self._outcome = self._checked("outcome", design.outcome if wants_outcome else (), purpose.makes_labels)
-        self._include = [items for items in criteria(design.include) if self._checked("include", items)]
-        self._exclude = [items for items in criteria(design.exclude) if self._checked("exclude", items)]
+        self._include = self._windows("include", design.include, design.include_ever)
+        self._exclude = self._windows("exclude", design.exclude, design.exclude_ever)
         self._limits_age = design.min_age is not None or design.max_age is not None
         if self._limits_age and not has_ages:
             self._cannot_apply("The age limits need an age column, or birth dates and an index date.", is_vital=False)
@@ -67,6 +76,14 @@ class Eligibility:
             self._matcher.check_codes(option, items, is_vital)
         return items
 
+    def _windows(self, option: str, recent: Sequence[str], ever: Sequence[str]) -> list[Window]:
+        in_lookback = [items for items in criteria(recent) if self._checked(option, items)]
+        at_any_time = [items for items in criteria(ever) if self._checked(f"{option}-ever", items)]
+        return [
+            *(Window(items, self._design.lookback, listing(items, "or")) for items in in_lookback),
+            *(Window(items, None, f"{listing(items, 'or')}, ever") for items in at_any_time),
+        ]
+
     def decide(self, examples: pl.DataFrame, entries: pl.DataFrame, data_end: dt.date) -> pl.DataFrame:
         """Each example's index date, age and label, and any `reason` for leaving it out."""
         purpose, design, claims = self._purpose, self._design, with_deaths(entries, examples)
@@ -81,6 +98,8 @@ class Eligibility:
             outcomes = self._matcher.days(self._outcome, claims, as_outcome=True)
             self._has_outcome |= not outcomes.is_empty()
             past.append(Criterion(flow.PREVALENT, windows.is_prevalent(examples, outcomes, design)))
+            if design.washout_days is not None and "start_date" in claims.columns:
+                past.append(Criterion(flow.PREVALENT, windows.is_in_stay(examples, outcomes), IN_STAY))
             examples = examples.with_columns(first_outcome=windows.first_from_index(examples, outcomes))
         if purpose.makes_labels:
             examples = follow_up.with_follow_up(examples, design, data_end)
@@ -109,13 +128,13 @@ class Eligibility:
             if design.max_age is not None:
                 yield Criterion(flow.AGE_LIMIT, age.floor() > design.max_age, f"older than {design.max_age}")
 
-        def has(items: Sequence[str]) -> pl.Series:
-            return windows.met_before_index(examples, self._matcher.days(items, claims), design.lookback)
+        def has(window: Window) -> pl.Series:
+            return windows.met_before_index(examples, self._matcher.days(window.items, claims), window.days)
 
-        for items in self._include:
-            yield Criterion(flow.NOT_INCLUDED, ~has(items), f"not included: no {listing(items, 'or')}")
-        for items in self._exclude:
-            yield Criterion(flow.EXCLUDED_BY_RULE, has(items), f"excluded: has {listing(items, 'or')}")
+        for window in self._include:
+            yield Criterion(flow.NOT_INCLUDED, ~has(window), f"not included: no {window.name}")
+        for window in self._exclude:
+            yield Criterion(flow.EXCLUDED_BY_RULE, has(window), f"excluded: has {window.name}")
 
     def _about_the_label(self) -> Iterator[Criterion]:
         if self._purpose.labels_from == "label":
@@ -137,15 +156,20 @@ class Eligibility:
         purpose, horizon = self._purpose, self._design.horizon or 0
         kept = examples.filter(pl.col("reason").is_null())
         if not purpose.keeps_outsiders:
-            lists = [self._index, self._outcome, *self._include, *self._exclude]
+            lists = [self._index, self._outcome, *(window.items for window in (*self._include, *self._exclude))]
             self._matcher.report([item for items in lists for item in items])
         if purpose.makes_labels and not self._has_outcome:
             raise InputError(f"Nobody meets --outcome {listing(self._outcome, 'or')}. Check its definition.")
+        if purpose.makes_labels and self._design.washout_days is None and self.losses[flow.PREVALENT] > len(kept):
+            log.warning(
+                "Most patients had the outcome before the index date, and are left out. If it can recur, give "
+                "--washout 0 to keep them, or the days for which they must have been free of it."
+            )
         ages.report_ages(kept)
         if unlisted := kept.filter(~pl.col("is_listed"))["patient"].n_unique():
             log.warning(
-                "%s patients are not in --patients, and are kept. If that file lists who is in the study, "
-                "give --only-listed.", f"{unlisted:,}",
+                "The cohort keeps %s not in --patients. If that file lists who is in the study, give --only-listed.",
+                counted(unlisted, "patient"),
             )  # fmt: skip
         if purpose.labels_from != "label" and self._design.time_to_event and len(kept):
             follow_up.warn_of_short_follow_up(kept, horizon)

@@ -53,3 +53,10 @@ def is_prevalent(examples: pl.DataFrame, outcomes: pl.DataFrame, design: Design)
     latest = outcomes.sort("patient", "date", "day").with_columns(pl.col("day").cum_max().over("patient"))
     latest = latest.group_by("patient", "date").agg(pl.col("day").max())
     return _is_recent(examples, _nearest(examples, latest, "date", -2, "backward"), design.washout_days)
+
+
+def is_in_stay(examples: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
+    """The outcome began before the index date and has not ended, as after a transfer. That is no control."""
+    lasting = outcomes.sort("patient", "day", "date").with_columns(pl.col("date").cum_max().over("patient"))
+    ends = lasting.group_by("patient", began="day").agg(day=pl.col("date").max())
+    return (_nearest(examples, ends, "began", -1, "backward") >= examples["index_date"]).fill_null(False)

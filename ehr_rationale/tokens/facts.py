@@ -10,7 +10,7 @@ import polars as pl
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
 from ehr_rationale.pretraining.vectors import CodeVectors
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.settings.training import Training
@@ -129,7 +129,7 @@ class CodeTokenizer:
             units = self._units(events, codes)
             yield Encoded(part.examples, events, units, self._examples(part.examples, units))
         if absurd:
-            log.warning("%s readings are far beyond any value seen in training, and are left out.", f"{absurd:,}")
+            log.warning("Leaving out %s far beyond any value seen in training.", counted(absurd, "reading"))
         if unread:
             log.warning("%s older events are not read: this preset takes a patient's newest %s.", f"{unread:,}", newest)
 

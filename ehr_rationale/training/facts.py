@@ -9,7 +9,7 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.calibrating import Expected, fit_outcome
 from ehr_rationale.model.card import Card, DroppedFact
-from ehr_rationale.model.censoring import FollowUp, Status, statuses
+from ehr_rationale.model.censoring import FollowUp, statuses
 from ehr_rationale.model.fitted import Model, threads_for
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.networks.blueprint import Blueprint
@@ -38,19 +38,15 @@ def follow_up_of(people: pl.DataFrame) -> FollowUp:
 
 def _with_censoring(
     examples: Examples, cohort: Cohort, tokenizer: CodeTokenizer, horizon: int
-) -> tuple[Examples, dict[int, Status]]:
-    """Weights for the training and validation examples, which owe nothing to the test patients."""
+) -> tuple[Examples, dict[int, float]]:
+    """Weights for the training and validation examples, and the share of their cases that came by earlier days."""
     rows = np.flatnonzero(cohort.examples["split"] != TEST)
     days = sorted({round(share * horizon) for share in EARLIER_SHARES} - {0, horizon})
     found = statuses(examples.take(rows), tokenizer.space, follow_up_of(cohort.examples).take(rows), horizon, days)
-
-    def for_everyone(values: Array) -> Array:
-        spread = np.zeros(len(examples), values.dtype)
-        spread[rows] = values
-        return spread
-
-    by_day = {day: Status(*map(for_everyone, status)) for day, status in found.items()}
-    return replace(examples, weights=by_day.pop(horizon).weights.astype(np.float32)), by_day
+    rates = {day: np.average(status.labels, weights=status.weights) for day, status in found.items()}
+    weights = np.zeros(len(examples), np.float32)
+    weights[rows] = found[horizon].weights
+    return replace(examples, weights=weights), {day: float(rates[day] / max(rates[horizon], 1e-9)) for day in days}
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class FactFit:
     tokenizer: CodeTokenizer
     examples: Examples  # the whole cohort's, screened
     screening: Screening | None
-    earlier: dict[int, Status]  # with follow-up times, each example's status by days before the horizon
+    earlier: dict[int, float]  # with follow-up times, the share of cases that came by some days before the horizon
 
     @classmethod
     def of(
@@ -145,7 +141,7 @@ class FactFit:
             prevalence=self.settings.training.prevalence,
             screen=screen,
             expected=self.screening and Expected(self.screening.risks(val), training_share),
-            earlier={day: Status(labels[rows], weights[rows]) for day, (labels, weights) in self.earlier.items()},
+            earlier=self.earlier,
         )
         card = Card(
             kind="codes",

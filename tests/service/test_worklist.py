@@ -78,5 +78,13 @@ def test_predict_leaves_out_and_counts_those_no_longer_enrolled(ehr_rat):
     end = pl.when(pl.int_range(pl.len()) < 7).then(pl.lit("2022-06-30")).otherwise(pl.lit("2022-12-31"))
     people.with_columns(start_date=pl.lit("2010-01-01"), end_date=end).write_csv("spans.csv")
     command = f"predict --run {STUDY}/study --cohort {STUDY}/raw.parquet --index-date 2022-09-01"
-    assert "7 patients are left out" in ehr_rat(f"{command} --enrolment spans.csv --out risks.csv").stderr
+    assert "Leaving out 7 patients" in ehr_rat(f"{command} --enrolment spans.csv --out risks.csv").stderr
     assert pl.read_csv("risks.csv")["patient_id"].equals(people["patient_id"][7:])
+
+
+def test_index_dates_are_shown_where_they_differ_and_can_be_limited(run, ehr_rat):
+    listed = worklist(run, from_date="2023-09-01", top=1000)
+    assert listed["index_date"].min() >= dt.date(2023, 9, 1) > worklist(run, top=1000)["index_date"].min()
+    assert str(listed["index_date"][0]) in ehr_rat(f"worklist --run {run} --from-date 2023-09-01").stdout
+    with pytest.raises(InputError, match="from_date"):
+        worklist(run, from_date="soon")

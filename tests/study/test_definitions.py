@@ -21,6 +21,8 @@ DEFINITIONS = {
         {"codes": ["I50"], "setting": "outpatient", "count": 2, "apart": 4},
     ],
     "diabetes": [{"codes": ["E10-E13"], "count": 3, "apart": 2}, {"codes": ["hba1c"], "above": 6.5, "unit": "%"}],
+    "pressure": [{"codes": ["I10"], "count": 2, "apart": 2, "within": 9}, {"codes": ["hba1c"], "at_least": 7}],
+    "normal": [{"codes": ["hba1c"], "at_most": 4}],
     "low": [{"codes": ["hba1c"], "below": 5, "unit": "%", "count": 2}],
     "either": [{"codes": ["@failure", "@death"]}],
 }
@@ -61,7 +63,8 @@ def meeting(person, item, as_outcome):
         fitting = [found for code in rule["codes"] for found in meeting(person, code, as_outcome)]
         fitting = [found for found in fitting if fits(found[2], rule)]
         for chain in combinations(sorted({found[0] for found in fitting}), rule.get("count", 1)):
-            if all(later - earlier >= rule.get("apart", 0) for earlier, later in pairwise(chain)):
+            is_close = chain[-1] - chain[0] <= rule.get("within", 1000)
+            if is_close and all(later - earlier >= rule.get("apart", 0) for earlier, later in pairwise(chain)):
                 met += [found for found in fitting if found[0] == chain[-1]]
     return met
 
@@ -71,6 +74,8 @@ def fits(claim, rule):
         ("setting" not in rule or claim["setting"] == rule["setting"])
         and ("position" not in rule or claim["position"] == 1)
         and ("above" not in rule or claim["value"] > rule["above"])
+        and ("at_least" not in rule or claim["value"] >= rule["at_least"])
+        and ("at_most" not in rule or claim["value"] <= rule["at_most"])
         and ("below" not in rule or claim["value"] < rule["below"])
     )
 
@@ -91,7 +96,12 @@ def is_eligible(person, index, design):
     }
     if not all(has[item] for item in design["include"]) or any(has[item] for item in design["exclude"]):
         return False
+    ever = design["include_ever"] + design["exclude_ever"]
+    if [item for item in ever if any(n < index for n, _ in days_met(person, item))] != design["include_ever"]:
+        return False
     earlier, washout = days_met(person, design["outcome"], as_outcome=True), design["washout"]
+    if any(first < index <= last for first, last in earlier):
+        return False
     if design.get("index_codes") == "@stay" and design["index_every"]:
         earlier, washout = [(first, last) for first, last in earlier if last < index - 1], washout or 0
     return not any(first < index and (washout is None or index - first <= washout) for first, _ in earlier)
@@ -127,12 +137,14 @@ def slowly(person, design):
 
 
 def random_design(rng):
-    index = rng.choice(["@stay", "@stay", "@diabetes", None])
+    index = rng.choice(["@stay", "@stay", "@diabetes", "@pressure", None])
     return {
         **({"index_codes": index, "index_every": rng.random() < 0.7} if index else {"index_date": day(20)}),
         "outcome": rng.choice(["@failure", "@failure", "@either", "@death", "I50.1"]),
         "include": rng.choice([[], [], ["@diabetes"], ["@diabetes", "I10"]]),
         "exclude": rng.choice([[], ["@low"]]),
+        "include_ever": rng.choice([[], [], ["@pressure"]]),
+        "exclude_ever": rng.choice([[], ["@normal"]]),
         "min_age": rng.choice([0, 65]),
         "max_age": rng.choice([80, 100]),
         "lookback": rng.randint(8, 16),

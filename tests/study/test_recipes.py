@@ -10,7 +10,8 @@ import pytest
 
 from ehr_rationale import prepare
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL, TUTORIAL = ((DOCS / name).read_text(encoding="utf-8") for name in ("study.md", "tutorial.md"))
 ONSET, READMISSION = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[:2]
 COMMANDS = re.findall(r"^ehr-rat ([^#\n]*)", re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[0], re.MULTILINE)
 BACKGROUND = ["4019", "25000", "2724", "53081", "311", "71590", "496", "2449"]
@@ -97,7 +98,8 @@ def test_readmission_counts_from_a_stay_s_first_day(sample, write, tmp_path):
     ]
 
 
-def test_the_commands_run_and_score_nobody_who_is_dead(sample, write, ehr_rat, tmp_path):
+@pytest.fixture
+def extract(sample, tmp_path):
     chance = random.Random(0)
     for name in map(str, range(300)):
         sample.person(name)
@@ -108,7 +110,18 @@ def test_the_commands_run_and_score_nobody_who_is_dead(sample, write, ehr_rat, t
         if chance.random() < (0.5 if BACKGROUND[0] in history else 0.15):
             admitted = chance.randrange(360)
             sample.stay(name, admitted, admitted + 4, FAILURE)
-    sample.save(tmp_path / "desynpuf")
+    return sample.save(tmp_path / "desynpuf")
+
+
+def test_the_tutorial_runs(extract, write, ehr_rat):
+    write(re.findall(r"```toml\n(.*?)```", TUTORIAL, re.DOTALL)[0], "study.toml")
+    commands = re.findall(r"^ehr-rat (.*)", TUTORIAL, re.MULTILINE)
+    printed = [ehr_rat(command).stdout for command in commands if not command.startswith("monitor")]
+    assert "401.9" in printed[2]
+    assert "Patients at highest risk" in printed[5]
+
+
+def test_the_commands_run_and_score_nobody_who_is_dead(extract, write, ehr_rat, tmp_path):
     write(ONSET, "study.toml")
     for command in COMMANDS:
         ehr_rat(command)

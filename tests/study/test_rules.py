@@ -41,7 +41,7 @@ def by_patient(prepared, column="label"):
         ({"outcome": "@faliure", "definitions": {"failure": ["I50"]}}, "@faliure is not among.*@failure"),
         ({"definitions": {"x": ["@y"], "y": ["@x"]}}, "defined by itself"),
         ({"definitions": {"x": {"codes": "I10", "apart": 30}}}, "needs a count"),
-        ({"definitions": {"x": {"codes": "I10", "seting": "inpatient"}}}, "Bad setting"),
+        ({"definitions": {"x": {"codes": "I10", "seting": "inpatient"}}}, "definitions.x has no key 'seting'"),
         ({"only_listed": True}, "--patients"),
         ({"include": "nowhere.txt"}, "cannot read nowhere.txt"),
     ],
@@ -58,14 +58,20 @@ def test_each_rule_has_a_line_and_one_that_matches_nothing_is_reported(caplog):
     assert "Rule 1 of @lung matches nothing" in caplog.text
 
 
+def test_a_washout_that_takes_most_patients_is_named(caplog):
+    assert by_patient(prepare(table(CLAIMS), **ONSET | {"outcome": "I10"})) == {"b": 0}
+    assert "--washout 0" in caplog.text
+
+
 def test_a_limit_holds_in_one_unit_only(caplog):
     labs = table("patient_id,code,code_system,value,unit a,glucose,LAB,200,mg/dL b,glucose,LAB,200,mmol/L")
+    labs = pl.concat([labs, table("patient_id,code,code_system,value,unit c,glucose,LAB,200,")])
     rule = {"codes": "glucose", "above": 126}
     with pytest.raises(InputError, match="needs a unit"):
         prepare(labs, include="@high", definitions={"high": rule})
     found = prepare(labs, include="@high", definitions={"high": rule | {"unit": "MG/DL"}})
     assert found.cohort["patient_id"].to_list() == ["a"]
-    assert "passes over readings in mmol/L" in caplog.text
+    assert "passes over readings in no unit and mmol/L" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["I50\n\nI11.0\n", '\ufeffDescription,Code\n"Failure, heart",I50\nWith it,I11.0\n'])
@@ -81,7 +87,7 @@ def test_a_code_list_is_saved_without_its_file(tmp_path, text):
 def test_people_missing_from_the_patients_file_are_named_or_left_out(caplog):
     listed = table("patient_id,age a,50 b,60")
     assert set(by_patient(prepare(table(CLAIMS), patients=listed, **ONSET))) == {"a", "b", "c"}
-    assert "1 patients are not in --patients" in caplog.text
+    assert "keeps 1 patient not in --patients" in caplog.text
     assert set(by_patient(prepare(table(CLAIMS), patients=listed, only_listed=True, **ONSET))) == {"a", "b"}
 
 
