@@ -106,6 +106,7 @@ def extract(sample, tmp_path):
         history = chance.sample(BACKGROUND, 3)
         for code in history:
             sample.visit(name, chance.randrange(-365, 0), code)
+            sample.visit(name, chance.randrange(0, 365), code)
             sample.visit(name, chance.randrange(365, 730), code)
         if chance.random() < (0.5 if BACKGROUND[0] in history else 0.15):
             admitted = chance.randrange(360)
