@@ -96,7 +96,8 @@ def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
     twins = [f"the data cannot tell this from {' or '.join(named)}"] if named else []
     if len(reasons) == 1:
         category = [f"counted as {first.read_as}"] if first.read_as else []
-        return Step(*first.heading, reasons, first.record, [*category, *twins])
+        measured = ["counts for having been measured, more than for its value"] * first.counts_as_measured
+        return Step(*first.heading, reasons, first.record, [*category, *measured, *twins])
     name, _, words = (first.read_as or "").partition(" ")
     return Step(name, words, reasons, cautions=[f"recorded as {'; '.join(r.line for r in reasons)}", *twins])
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.model.card import Card
+from ehr_rationale.model.prior.design import ROUTINE_SHARE
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
@@ -16,10 +17,13 @@ from ehr_rationale.runs.run import CONFIRMED, Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.tokens.examples import ID, LAST, READINGS
+from ehr_rationale.tokens.facts import Encoded
 from ehr_rationale.tokens.readings import totalled
 from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, Vocabulary
 
 _EARLIER = "risk_by_day_"
+NOTABLE_TERM = 0.2  # log odds
 SAME_WEIGHT = 0.05  # log odds
 Row = dict[str, Any]
 
@@ -79,7 +83,21 @@ def _learned_from(run: Run, token: int) -> int:
     return category if np.allclose(weights[token], weights[category], atol=SAME_WEIGHT) else token
 
 
-def _reason(run: Run, predicted: Row, record: Row) -> Reason:
+def _counting_as_measured(run: Run, patient: Encoded) -> set[int]:
+    """Facts that would do half as much with a typical value. Who gets a test can say more than its result."""
+    examples = patient.examples
+    if not run.card.settings.training.screen or LAST not in examples.features:
+        return set()
+    screen = read_screen(run.model_folder)
+    typical = examples.with_columns(**{name: np.zeros_like(examples.column(name)) for name in READINGS})
+    own, usual = screen.terms(examples), screen.terms(typical)
+    counts = run.tokenizer.vocabulary.table["patients"].fill_null(0).to_numpy()
+    # The screen gives no weight to a test that nearly everyone has.
+    is_chosen = counts[examples.column(ID)] < ROUTINE_SHARE * counts.max()
+    return set(patient.units["fact"].filter(is_chosen & (own * usual >= own**2 / 2) & (np.abs(usual) >= NOTABLE_TERM)))
+
+
+def _reason(run: Run, predicted: Row, record: Row, as_measured: set[int]) -> Reason:
     vocabulary, token = run.tokenizer.vocabulary, record["token"]
     counts, source = vocabulary.table["patients"], _learned_from(run, token)
     is_rare = source == ANY_CODE or (counts.count() > 0 and (counts[source] or 0) < MIN_COUNT)
@@ -93,13 +111,13 @@ def _reason(run: Run, predicted: Row, record: Row) -> Reason:
         read_as=_named(vocabulary, source) if is_borrowed else None,
         patients=None if is_rare else counts[source],
         is_rare=is_rare,
+        counts_as_measured=bool(record["values"]) and record["fact"] in as_measured,
         confirmed=run.confirmed.get(token, run.confirmed.get(source, False)) if was_tested else None,
         twins=[_named(vocabulary, twin) for twin in dict.fromkeys(twins)],
     )
 
 
-def _history(run: Run, patient: Cohort, records: list[Row], shown: set[int]) -> list[Entry]:
-    (encoded,) = run.tokenizer.encode(patient)
+def _history(run: Run, encoded: Encoded, records: list[Row], shown: set[int]) -> list[Entry]:
     left_out = omissions(run, encoded, shown)
 
     def why(record: Row) -> str | None:
@@ -117,6 +135,8 @@ def patient_page(run: Run, patient: Cohort, predicted: pl.DataFrame, split: str 
     records = _recorded(run, patient)
     by_fact = {tuple(record[name] for name in FACT): record for record in records}
     reasons = [(reason, by_fact[tuple(reason[name] for name in FACT)]) for reason in prediction["rationale"]]
+    (encoded,) = run.tokenizer.encode(patient)
+    as_measured = _counting_as_measured(run, encoded)
     return PatientPage(
         patient_id=person["patient_id"],
         index_date=person["index_date"],
@@ -124,8 +144,8 @@ def patient_page(run: Run, patient: Cohort, predicted: pl.DataFrame, split: str 
         sex=person["sex"] if card.facts.demographics.sexes else None,
         base_rate=card.outcome.base_rate,
         percentile=card.outcome.percentile(prediction["risk"]),
-        rationale=[_reason(run, reason, record) for reason, record in reasons],
-        history=_history(run, patient, records, {record["fact"] for _, record in reasons}),
+        rationale=[_reason(run, reason, record, as_measured) for reason, record in reasons],
+        history=_history(run, encoded, records, {record["fact"] for _, record in reasons}),
         warnings=_warnings(card, person, prediction, split),
         label=person["label"],
         split=split,

@@ -76,6 +76,7 @@ class Reason(HistoryCode):
     read_as: str | None = None  # the broader category that stands for a rare code
     patients: int | None = None  # in training; None if too few to print, or not known
     is_rare: bool = False
+    counts_as_measured: bool = False  # that the test was done says more than its value
     confirmed: bool | None = None  # None for a model that tested no reasons
     twins: list[str] = field(default_factory=list)  # codes that the data cannot tell from this one
 

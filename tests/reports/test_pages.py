@@ -75,6 +75,15 @@ def test_the_page_says_what_the_risk_is_of_and_shows_values(measured_run, ehr_ra
     page = ehr_rat(f"explain {sodium['patient_id']} --run {measured_run}").stdout
     for expected in ("Risk of geographic atrophy", f"sodium {sodium['values'][-1]:.0f} mmol/L", "typical 140"):
         assert expected in page
+    assert "having been measured" not in page
+
+
+def test_a_test_that_matters_by_being_done_says_so(small):
+    people = small.cohort.unique("patient_id", keep="first", maintain_order=True)
+    tested = pl.concat([people.filter(label=1).head(60), people.filter(label=0).head(10)])
+    lactate = tested.with_columns(code=pl.lit("lactate"), code_system=pl.lit("LAB"), value=pl.int_range(70) % 7 + 1.5)
+    run = train(pl.concat([small.cohort, lactate], how="diagonal"), epochs=1, audit=False)
+    assert "counts for having been measured" in explain(tested["patient_id"][0], run=run).to_html()
 
 
 def test_follow_up_gives_the_horizon_and_earlier_risks(followed_run):
