@@ -12,6 +12,7 @@ from ehr_rationale.reading.values import whole
 
 EPOCHS = {"sas": dt.date(1960, 1, 1), "excel": dt.date(1899, 12, 30), "unix": dt.date(1970, 1, 1)}
 DAY_SECONDS = 86_400
+PREGNANCY_DAYS = 300  # a claim may come this long before a birth
 _YEARS_AHEAD = 5
 # MIMIC shifts its dates into the 2100s and 2200s. Anything later is a placeholder such as 9999-12-31.
 FIRST_DAY, LAST_DAY = dt.date(1880, 1, 1), dt.date(2400, 1, 1)
@@ -131,6 +132,12 @@ class DateReader:
     def __call__(self, column: pl.Series) -> pl.Series:
         """Null where the date is missing or impossible."""
         return pl.select(self.within_range(pl.lit(self._read(column)))).to_series()
+
+    def lacks_century(self, column: pl.Series) -> pl.Series:
+        if column.dtype.is_temporal():
+            return pl.repeat(False, len(column), eager=True)
+        whole_year = r"\d{7}|\d{4}\D|\D\d{4}" if "%y" in (self._format or "") else r"\d{4}"
+        return ~self._texts(column).str.contains(whole_year).fill_null(True)
 
     def is_unreadable(self, column: pl.Series) -> pl.Series:
         """Filled in, but no day. A placeholder far in the future, such as 9999-12-31, is read as 'never'."""

@@ -10,7 +10,7 @@ import polars as pl
 
 from ehr_rationale.reading import measurements, values
 from ehr_rationale.reading.columns import ROW_ROLES, Columns
-from ehr_rationale.reading.dates import DateReader
+from ehr_rationale.reading.dates import PLACEHOLDERS, DateReader
 from ehr_rationale.reading.faults import naming
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import ROW, Table
@@ -18,6 +18,11 @@ from ehr_rationale.settings.reading import Reading
 
 PERSON_DATES = ("index_date", "birth", "death", "start", "end")
 _ROW_DATES = ("date", "fallback_date", "start_date")
+# What exports and query tools write under the last row, where an id would be.
+_TRAILER = (
+    r"(?i)^\W*((trailer|footer|eof|end of \w+|(grand |sub)?totals?|(record|row)[ _]?count)([\s:=].*)?|trl|tlr"
+    r"|\d+ (rows?|records?|row\(s\))( \w+)?)\W*$"
+)
 
 
 class Fields:
@@ -64,11 +69,13 @@ class Fields:
         ids = values.patient_ids(raw["patient_id"], self.where("patient_id"))
         # A header comes again where files were joined end to end.
         is_header = ids.eq_missing(self.columns.roles["patient_id"].strip())
-        return raw.with_columns(spelled_id="patient_id", patient_id=ids, is_header=is_header)
+        is_trailer = ids.str.contains(_TRAILER).fill_null(False)
+        return raw.with_columns(spelled_id="patient_id", patient_id=ids, is_header=is_header, is_trailer=is_trailer)
 
     @cached_property
     def named_statements(self) -> pl.DataFrame:
-        return self.statements.filter(~pl.col("is_header"), pl.col("patient_id").is_not_null()).drop("is_header")
+        named = self.statements.filter(~pl.col("is_header"), ~pl.col("is_trailer"), pl.col("patient_id").is_not_null())
+        return named.drop("is_header", "is_trailer")
 
     def distinct(self, role: str) -> pl.DataFrame:
         """Each `spelled` value of a column, with its `rows`."""
@@ -133,5 +140,6 @@ class Fields:
         if has("position"):
             details["position"] = self._cleaned("position", values.positions)
         if has("start_date"):
-            details["start_date"] = self.day("start_date")
+            # A placeholder would put an outcome before every index date.
+            details["start_date"] = pl.when(self.day("start_date") > max(PLACEHOLDERS)).then(self.day("start_date"))
         return details

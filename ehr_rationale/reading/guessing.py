@@ -71,9 +71,20 @@ class _Guess:
         elif is_last_day(dates[0]):
             self.offer("fallback_date", [name for name in dates[1:] if not is_admission(name)])
 
+    def _first_days(self) -> list[str]:
+        """Where claims are dated by their last day, the columns for their first. One may be the fallback date too."""
+        last = self.roles.get("date", "")
+        twin = re.sub(r"\blast\b", "first", re.sub(r"\bend\b", "start", phrase(last)))
+        if twin == phrase(last) and not is_last_day(last):
+            return []
+        taken = {column for role, column in self.roles.items() if role != "fallback_date"}
+        named = [*self.table.names.matching(re.escape(twin)), *filter(is_first_day, self.table.header)]
+        return [name for name in named if name not in taken and self.sample.allows("start_date", name)]
+
     def as_claims(self, with_cost: bool) -> None:
         self._date_claims()
         self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
+        self.offer("start_date", self._first_days())
         self.offer("system", [name for name in self.table.header if self._names_systems(name)])
         self.offer("cost", self.candidates("cost") if with_cost else [])
 

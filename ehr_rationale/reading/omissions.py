@@ -11,6 +11,7 @@ from ehr_rationale.reading.columns import GROUP, NONE
 from ehr_rationale.reading.names import is_first_day, is_header, phrase, simplified
 from ehr_rationale.reading.sample import Sample, names_a_system
 from ehr_rationale.reading.stated import Stated, Use
+from ehr_rationale.reading.statuses import UNPAID
 
 MAX_NAMED = 6
 MAX_COLUMNS_SHOWN = 12
@@ -18,9 +19,9 @@ _DATE_WORDS = r"date|time|\b(dos|day|start|end|ts|epoch)\b"
 _PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
 _NOT_PEOPLE = r"claim|provider|npi|hosp|site|facility|visit|encounter|stay|admission|plan|payer|group|line|seq"
 _INDEX_WORDS = r"\b(index|prediction|anchor|cut ?off|as ?of|baseline|landmark|reference|t 0|cohort|entry)"
-_UNPAID = r"(?i)denied|deny|reversed|reversal|rejected|void(ed)?|cancell?ed|entered.in.error|refuted|ruled?.out"
 _YES = r"(?i)1|y|yes|t|true"
 _PEOPLE = r"id$|\b(patient|client|customer|individual|subscriber)\b"
+_DEPENDANTS = r"(patient|dep|depend[ae]nt) (seq|sequence|suffix|sfx|code|id)( id)?|dep(end[ae]nt)?|suffix|relation.*"
 _OFFSET_WORDS = r"offset|\b(days?|hours?|minutes?) (from|start|end|since|before|after|relative)\b|^(rel|study) day$"
 _DEATH_WORDS = r"death|\bexpired"
 _ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
@@ -179,9 +180,9 @@ class Omissions:
         ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
         yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
         for column in self._unused if self._use == Use.CLAIMS and self._is_open("status") else ():
-            is_flag = re.search(_UNPAID, column) and sample.is_flag(column)
-            for status in [t for t in sample.distinct(column) if re.fullmatch(_YES if is_flag else _UNPAID, t)][:1]:
-                yield column, f"statuses; {flag_for('status', column)} --drop-status '{status}'"
+            is_flag = re.search(UNPAID, column) and sample.is_flag(column)
+            if unpaid := [t for t in sample.distinct(column) if re.fullmatch(_YES if is_flag else UNPAID, t)]:
+                yield column, f"statuses; {flag_for('status', column)} --drop-status '{','.join(unpaid)}'"
 
     def _undated_deaths(self) -> list[str]:
         """Even one that is read as a group keeps nobody out of a study."""
@@ -189,7 +190,18 @@ class Omissions:
         named = [name for name in self._table.names.matching(f".*({_DEATH_WORDS}).*") if name not in read]
         return [name for name in named if self._sample.is_flag(name) or self._sample.holds_years(name)]
 
+    def _dependants(self) -> list[str]:
+        """Columns that tell apart the people who share a subscriber's id."""
+        own = self._columns.roles.get("patient_id")
+        named = [name for name in self._table.names.matching(_DEPENDANTS) if name in self._unused]
+        return [name for name in named if own is not None and self._sample.varies_within(name, own)]
+
     def warnings(self, stakes: Stakes) -> Iterator[str]:
+        for column in self._dependants()[:1]:
+            yield (
+                f"In {self._table.name}, one '{self._columns.roles['patient_id']}' has several values of '{column}'. "
+                "If they are members of a family, their histories are merged: join the two columns into one id."
+            )
         for column in self._undated_deaths()[:1] if stakes.lacks_deaths and self._is_open("death") else ():
             yield (
                 f"{self._table.name} says in '{column}' who died, but not on which day, so everyone counts as alive at "

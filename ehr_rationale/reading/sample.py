@@ -112,6 +112,10 @@ class Sample:
         filled = [cell for cell in self._cells[column] if cell is not None]
         return len(set(filled)) < len(filled)
 
+    def varies_within(self, column: str, key: str) -> bool:
+        pairs = {pair for pair in zip(self._cells[key], self._cells[column], strict=True) if all(pair)}
+        return len(pairs) > len({first for first, _ in pairs})
+
     def holds_ids(self, column: str) -> bool:
         is_token = self.mostly(column, r"\d{5,}|(?=.*\d)(?=.*[A-Za-z])[\w-]+")
         return is_token and not self.holds_dates(column) and not self.holds_codes(column)

@@ -1,5 +1,6 @@
 """One table, understood: what it says about people, and its coded entries."""
 
+import re
 from collections import defaultdict
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.persons import people_of
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.spellings import Spellings, is_covariate
+from ehr_rationale.reading.statuses import UNPAID, is_among, reversed_rows, status_of
 from ehr_rationale.reading.tables import ROW, Table
 from ehr_rationale.settings.reading import Reading
 
@@ -19,10 +21,6 @@ from ehr_rationale.settings.reading import Reading
 def _among(column: pl.Expr, spelled: pl.Series) -> pl.Expr:
     """A null is among them too."""
     return column.is_in(spelled.drop_nulls().unique().implode()).fill_null(True)
-
-
-def _status(spelled: pl.Expr) -> pl.Expr:
-    return spelled.cast(pl.String).str.strip_chars().str.to_lowercase().str.replace(r"\.0+$", "")
 
 
 class Source:
@@ -57,7 +55,7 @@ class Source:
 
     @property
     def statuses(self) -> list[str]:
-        return self.fields.distinct("status").select(_status(pl.col("spelled"))).to_series().to_list()
+        return self.fields.distinct("status").select(status_of(pl.col("spelled"))).to_series().to_list()
 
     def states_system(self, *systems: str) -> bool:
         stated = {*self._spellings.found["stated"].unique(), *(column.system for column in self.columns.codes)}
@@ -84,16 +82,18 @@ class Source:
     def _void_tests(self) -> list[tuple[pl.Expr, str]]:
         """Why a row may be no claim at all. A test that the distinct values rule out is not run."""
         statements, patient, tests = self.fields.statements, self.fields.column("patient_id"), []
-        if len(headers := statements.filter("is_header")["spelled_id"]):
-            tests.append((patient.is_in(headers.implode()), flow.HEADER))
+        for mark, reason in (("is_header", flow.HEADER), ("is_trailer", flow.TRAILER)):
+            if len(marked := statements.filter(mark)["spelled_id"]):
+                tests.append((patient.is_in(marked.implode()), reason))
         if len(nameless := statements.filter(pl.col("patient_id").is_null())["spelled_id"]):
             is_empty = pl.all_horizontal(
                 pl.col(c.name).cast(pl.String).str.strip_chars().fill_null("") == "" for c in self.columns.codes
             )
             tests += [(_among(patient, nameless) & is_empty, flow.EMPTY), (_among(patient, nameless), flow.NO_ID)]
         if self.has("status"):
-            unwanted = [value.lower() for value in self.columns.dropped]
-            tests.append((_status(self.fields.column("status")).is_in(unwanted), flow.STATUS))
+            tests.append((is_among(self.fields, self.columns.dropped), flow.STATUS))
+            if len(cancelled := reversed_rows(self.fields, self._rows)):
+                tests.append((pl.col(ROW).is_in(cancelled.implode()), flow.REVERSED))
         return tests
 
     @cached_property
@@ -122,11 +122,20 @@ class Source:
         if self._tests:
             lost = self._rows.select(file=pl.lit(file), row=ROW, reason=flow.first_reason(*self._tests))
             ledger.lose(lost.drop_nulls("reason"), self.is_large)
-        if (dropped := ledger.counts[flow.STATUS] - before) and self.columns.dropped != self.fields.reading.drop_status:
+        if self.has("status"):
+            self._report_statuses(ledger.counts[flow.STATUS] - before)
+
+    def _report_statuses(self, dropped: int) -> None:
+        """What is left out without the user's asking, and what looks unpaid and is kept."""
+        where, found = self.fields.where("status"), set(filter(None, self.statuses))
+        unwanted = {status.lower() for status in self.columns.dropped}
+        if dropped and self.columns.dropped != self.fields.reading.drop_status:
             log.warning(
-                "%s rows of %s are left out as denied or void, going by '%s'. To keep them, give --column status=none.",
-                f"{dropped:,}", self.name, self.columns.roles["status"],
+                "%s: rows left out as '%s': %s. To keep them, give --column status=none.",
+                where, "', '".join(sorted(found & unwanted)), f"{dropped:,}",
             )  # fmt: skip
+        if kept := sorted(status for status in found - unwanted if re.match(UNPAID, status)):
+            log.warning("%s also has '%s'. Such rows are kept, unless --drop-status names them.", where, ",".join(kept))
 
     def entries(self, file: int, patients: pl.DataFrame, codes: pl.DataFrame) -> pl.LazyFrame:
         """The usable entries as numbers: `patient` and `shard` from `patients`, and `code_id` from `codes`."""

@@ -6,12 +6,12 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.dates import PLACEHOLDERS, is_slip
+from ehr_rationale.reading.dates import PLACEHOLDERS, PREGNANCY_DAYS, is_slip
 from ehr_rationale.reading.values import MAX_AGE
 
 # SAS and Unix count from these days, on which people were also born.
 _EPOCHS = [dt.date(1960, 1, 1), dt.date(1970, 1, 1)]
-_PREGNANCY_DAYS, _AGE_TOLERANCE, _SUSPECT_AGE = 300, 5, 100
+_AGE_TOLERANCE, _SUSPECT_AGE = 5, 100
 
 _YEAR = pl.col("birth_year").cast(pl.Int32, strict=False).clip(1, 9999)
 EARLIEST_BIRTH = pl.coalesce("birth", pl.date(_YEAR, 1, 1))
@@ -65,5 +65,5 @@ def is_misdated(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.Series:
     births = examples.group_by("patient").agg(born=EARLIEST_BIRTH.min()).sort("patient")
     if births["born"].count():
         born = births["born"].gather(entries["patient"] - births["patient"][0])
-        misdated |= (born - entries["date"]).dt.total_days() > _PREGNANCY_DAYS
+        misdated |= (born - entries["date"]).dt.total_days() > PREGNANCY_DAYS
     return misdated.fill_null(False)

@@ -4,7 +4,9 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
+from ehr_rationale.reading.centuries import with_centuries
 from ehr_rationale.reading.extract import Extract
+from ehr_rationale.reading.ids import check_spellings
 from ehr_rationale.reading.sources import Source
 from ehr_rationale.schema import COHORT
 from ehr_rationale.study.cohort import COVARIATE_PREFIX, shown_name
@@ -19,6 +21,13 @@ _CONFLICTS = {
     "label": "two labels for one index date. Correct it, or give each label its own index_date",
     "split": "rows in two splits, which would let the model see test patients. Put each patient in one split",
 }
+_SHARED = "If a family shares an id, its histories are merged: give each person their own."
+_DOUBTS = {
+    "site": "Patients at several sites: %s. Each counts at the first by name.",
+    "birth": f"Patient ids with several dates of birth: %s. The earliest is used. {_SHARED}",
+    "birth_year": f"Patient ids with several years of birth: %s. The earliest is used. {_SHARED}",
+    "sex": f"Patient ids with more than one sex: %s. The first by name is used. {_SHARED}",
+}
 
 
 def _overruled(purpose: Purpose) -> list[str]:
@@ -31,8 +40,8 @@ def _overruled(purpose: Purpose) -> list[str]:
     return columns
 
 
-def _statements(source: Source, purpose: Purpose) -> pl.DataFrame:
-    people = source.people
+def _statements(source: Source, claims: list[Source], purpose: Purpose) -> pl.DataFrame:
+    people = with_centuries(source, claims)
     if source.has("anchor_age", "anchor_year"):
         people = people.with_columns(birth_year=pl.col("anchor_year") - pl.col("anchor_age"))
     overruled = [column for column in _overruled(purpose) if column in people.columns]
@@ -59,12 +68,12 @@ def _with_fact(examples: pl.DataFrame, statements: list[pl.DataFrame], fact: str
     values = pl.concat([keys.join(dated, on=KEYS), keys.join(undated.unique(), on="patient_id")])
     values = values.unique(["example", fact])
     conflict = _conflict(fact, purpose)
-    if conflict or fact == "site":
+    if conflict or fact in _DOUBTS:
         twice = values.filter(pl.col("example").is_duplicated())["patient_id"]
         if conflict and len(twice):
             raise InputError(f"Patient {twice.min()!s} has {conflict}.")
         if len(twice):
-            log.warning("%s patients are at several sites; each counts at the first by name.", f"{twice.n_unique():,}")
+            log.warning(_DOUBTS[fact], f"{twice.n_unique():,}")
     # Where age is given on every claim, the lowest cannot depend on claims after the index date.
     lowest = values.group_by("example").agg(pl.col(fact).min())
     return examples.join(lowest, on="example", how="left", maintain_order="left")
@@ -73,7 +82,7 @@ def _with_fact(examples: pl.DataFrame, statements: list[pl.DataFrame], fact: str
 def examples_of(extract: Extract, purpose: Purpose) -> pl.DataFrame:
     """Sorted by patient and index date. A patient whose index date is unknown has one row, with a null."""
     sources = [*extract.claims, *extract.patients, *extract.registers]
-    statements = [_statements(source, purpose) for source in sources]
+    statements = [_statements(source, extract.claims, purpose) for source in sources]
     members = statements if extract.is_population else statements[: len(extract.claims) + len(extract.patients)]
     ids = pl.concat([frame.select("patient_id") for frame in members]).unique()
     dated = [frame.select(KEYS).drop_nulls() for frame in statements if "index_date" in frame.columns]
@@ -97,20 +106,8 @@ def _ids(sources: list[Source]) -> pl.Series:
 
 
 def _check_ids_meet(extract: Extract) -> None:
-    """One file that lost its ids' leading zeros would otherwise give everyone an empty history."""
-    if not extract.patients and not extract.enrolment:
-        return
-    claimed = _ids(extract.claims)
-    for source in dict.fromkeys([*extract.patients, *extract.enrolment]):
-        ids = _ids([source])
-        unmatched, unlisted = ids.filter(~ids.is_in(claimed.implode())), claimed.filter(~claimed.is_in(ids.implode()))
-        loose = [side.str.strip_chars_start("0").str.to_lowercase() for side in (unmatched, unlisted)]
-        if len(alike := unmatched.filter(loose[0].is_in(loose[1].implode()))):
-            raise InputError(
-                f"{source.name} has ids such as {alike[0]} that differ from the claims' only by leading zeros or "
-                "letter case. Export the ids as text, spelled the same in both."
-            )
-    if extract.patients and len(claimed):
+    check_spellings(extract.all())
+    if extract.patients and len(claimed := _ids(extract.claims)):
         _check_patients_have_claims(extract.patients, claimed)
 
 

@@ -67,3 +67,33 @@ def test_visits_with_no_end_are_not_taken_for_enrolment(write, caplog):
     write("visit_id,patient_id,start_date,end_date 1,a,2020-01-14, 2,b,2020-12-20,", "in/bookings.csv")
     assert labels(prepare("in", **STUDY)) == labels(prepare("in/claims.csv", **STUDY))
     assert "bookings.csv was not read" in caplog.text
+
+
+@pytest.mark.parametrize("other", ["patient_id,sex 007,F", "patient_id,date,ndc 007,2020-01-14,00093505698"])
+def test_ids_spelled_two_ways_in_a_folder_are_refused(write, other):
+    write(other, "in/other.csv")
+    with pytest.raises(InputError, match="leading zeros"):
+        prepare(write("patient_id,date,code 7,2020-01-14,I10", "in/claims.csv").parent)
+
+
+def test_ids_spelled_two_ways_in_one_file_are_two_people(write, caplog):
+    assert len(prepare(write("patient_id,code 7,I10 007,I10")).cohort) == 2
+    assert "such as 007 and 7" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("column", "one", "other"),
+    [("member_seq", "01", "02"), ("DEP_NBR", "0", "1"), ("sex", "F", "M"), ("dob", "1950-01-20", "1990-01-20")],
+)
+def test_a_family_under_one_id_is_reported(write, caplog, column, one, other):
+    prepare(write(f"subscriber,{column},code 1,{one},I10 2,{other},N400"), id_column="subscriber")
+    assert not caplog.text
+    prepare(write(f"subscriber,{column},code 1,{one},I10 1,{other},N400"), id_column="subscriber")
+    assert "histories are merged" in caplog.text
+
+
+def test_the_claims_give_a_two_digit_birth_year_its_century(write):
+    claims = write("patient_id,date,code old,2020-02-20,I10 child,2020-02-20,J45 unborn,2021-08-20,P599")
+    people = write("patient_id,dob old,02-JUL-25 child,02-JUL-15 unborn,02-JUL-21 well,02-JUL-24", "people.csv")
+    found = prepare(claims, patients=people, index_date="2021-01-01").cohort
+    assert dict(found.select("patient_id", "age").rows()) == {"old": 95, "child": 5, "well": 96}

@@ -15,7 +15,7 @@ from ehr_rationale.reading.stated import Found, Stated, Use
 from ehr_rationale.reading.tables import ROW, Table
 
 NAME = "FHIR"
-_VOID = "void"
+_VOID = "refuted, cancelled or entered in error"
 _CODING = ["system", "code", "description"]
 _DETAILS = ("value", "unit", "setting", "position", "start_date")
 _NOT_ABOUT_PATIENTS = {"Organization", "Practitioner", "PractitionerRole", "Location", "Provenance", "OperationOutcome"}

@@ -1,0 +1,41 @@
+"""Ids that may be one person's, spelled in two ways."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from ehr_rationale.errors import InputError
+from ehr_rationale.observer import log
+from ehr_rationale.reading.sources import Source
+
+_ID = pl.col("patient_id")
+_LOOSE = _ID.str.strip_chars_start("0").str.to_lowercase().alias("loose")
+
+
+def check_spellings(sources: Sequence[Source]) -> None:
+    """One file that lost its ids' leading zeros would otherwise split each person in two.
+
+    Spellings that one file has side by side may well be different people, so they get only a warning.
+    """
+    ids = pl.concat(source.people.select(_ID.unique()) for source in sources).unique()
+    alike = ids.with_columns(_LOOSE).filter(pl.col("loose").is_duplicated())
+    if alike.is_empty():
+        return
+    held = pl.concat(
+        alike.join(source.people, on="patient_id", how="semi").with_columns(file=pl.lit(source.name))
+        for source in sources
+    ).unique(maintain_order=True)
+    held = held.with_columns(beside=pl.len().over("loose", "file")).sort("loose", "patient_id", maintain_order=True)
+    apart = held.filter(pl.col("beside").max().over("loose") == 1).unique("patient_id", maintain_order=True)
+    if len(apart):
+        (one, here), (other, there) = apart.select("patient_id", "file").head(2).rows()
+        raise InputError(
+            f"{here} has ids such as {one} that differ only by leading zeros or letter case from those of {there} "
+            f"({other}). Export the ids as text, spelled the same in both."
+        )
+    together = held.filter(pl.col("beside") > 1)
+    together = together.filter(file=together["file"][0])
+    log.warning(
+        "%s has ids that differ only by leading zeros or letter case, such as %s and %s. They count as two people.",
+        together["file"][0], *together["patient_id"].head(2),
+    )  # fmt: skip
