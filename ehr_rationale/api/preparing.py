@@ -15,6 +15,7 @@ from ehr_rationale.reading.files import FLOW_ENDING, LOST_ROWS_ENDING, beside
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.tables import Inputs, naming
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve
+from ehr_rationale.study.cohort import Cohort
 
 
 class Prepared(NamedTuple):
@@ -30,6 +31,16 @@ def _settings(options: Mapping[str, Any], config: PathLike | None) -> Settings:
         if SECTION_OF[name] == "training":
             log.warning("The setting %s does not apply: it takes effect only in training.", name)
     return settings
+
+
+def _read(claims: Claims, settings: Settings, ledger: Flow) -> Cohort:
+    clean = claims.read(settings, ledger)
+    if clean.unheld:
+        log.warning(
+            "Without an index date, the cohort table does not hold %s. A study on it would count other people and "
+            "give another rate: run the study on the original files.", ", or ".join(clean.unheld),
+        )  # fmt: skip
+    return clean
 
 
 def plan(
@@ -62,7 +73,7 @@ def prepare(
 ) -> Prepared:
     """The cohort, the flow table, and the file, row and reason of everything left out. Nothing is written."""
     ledger = Flow()
-    clean = Claims(cohort, patients, enrolment).read(_settings(options, config), ledger)
+    clean = _read(Claims(cohort, patients, enrolment), _settings(options, config), ledger)
     return Prepared(pl.concat(clean.tables()), pl.DataFrame(clean.flow), ledger.lost_rows().collect())
 
 
@@ -75,7 +86,7 @@ def prepare_to(out: Path, claims: Claims, config: PathLike | None, options: Mapp
         check_output(side_file, claims.inputs(), suffixes=(), options=named)
     with scratch_beside(out) as scratch:
         ledger = Flow(scratch)
-        clean = claims.read(_settings(options, config), ledger)
+        clean = _read(claims, _settings(options, config), ledger)
         write_frames(clean.tables(), out)
         write_json(flow_file, clean.flow)
         ledger.write_lost_rows(lost_rows_file)

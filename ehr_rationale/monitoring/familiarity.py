@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.monitoring.aspects import ANY_FACT, UNKNOWN_FACTS
@@ -21,6 +22,7 @@ from ehr_rationale.observer import log
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.facts import THIN_CODES, CodeTokenizer
 from ehr_rationale.tokens.scales import SCORES
+from ehr_rationale.tokens.spec import Demographics
 from ehr_rationale.tokens.vocabulary import RESERVED
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY
 
@@ -169,6 +171,21 @@ def doubts(tally: Tally, profile: Profile | None) -> list[Doubt]:
     return [doubt for check in checks for doubt in check(tally, usual)]
 
 
+def _warn_of_stand_ins(people: pl.DataFrame, known: Demographics) -> None:
+    """Where nobody has one, the tokenizer has said so."""
+    lacking = {
+        "age is unknown": people["age"].is_null() & (known.usual_age is not None),
+        f"sex is not {' or '.join(known.sexes)}": ~people["sex"].is_in(known.sexes).fill_null(False)
+        & (known.sex_shares is not None),
+    }
+    for what, lacks in lacking.items():
+        if lacks.any() and not lacks.all():
+            log.warning(
+                "Patients whose %s: %s. Training had too few such to learn from, so a typical value stands in.",
+                what, f"{people.filter(lacks)['patient_id'].n_unique():,}",
+            )  # fmt: skip
+
+
 def check_familiar(cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | None, allowed: bool = False) -> None:
     """Every cohort passes through here on its way to be scored."""
     inside = inside_study(cohort)
@@ -181,3 +198,4 @@ def check_familiar(cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | 
         )
     for doubt in found:
         log.warning("%s", doubt.text)
+    _warn_of_stand_ins(cohort.examples, tokenizer.spec.demographics)

@@ -79,6 +79,7 @@ def entry_for(plan: Plan | None, name: str, header: list[str], is_inherited: boo
     named = [] if is_inherited else [entry for entry in entries if is_called(name, entry.file)]
     named.sort(key=lambda entry: entry.file != name)
     alike = [entry for entry in entries if entry.use != Use.SKIP and header and _columns_of(entry) == set(header)]
+    alike.sort(key=lambda entry: Path(entry.file).name != Path(name).name)  # the same file, moved or unpacked
     return next(iter([*named, *alike]), None)
 
 

@@ -21,7 +21,7 @@ _NAMES = (
     (r"(icd9)prcdrcd\d+", PROCEDURE),
     (r"icdprcdrcd\d+|proceduresourcevalue|(?:px|proc|procedure)(?:code|cd)?\d*", PROCEDURE),
     (r"(hcpcs|cpt)(?:code|cd)?\d*", PROCEDURE),
-    (r"(ndc)(?:code|num)?|prodsrvcid|drugsourcevalue|drug(?:code)?", DRUG),
+    (r"(ndc)(?:11)?(?:code|cd|num|nbr|number)?|prodsrvcid|drugsourcevalue|drug(?:code|cd)?", DRUG),
     (r"(loinc)(?:code|cd)?", MEASUREMENT),
 )
 # A diagnosis of the claim itself. Any other word, as in `admitting_dx` or `outcome_icd`, leaves it to the user.

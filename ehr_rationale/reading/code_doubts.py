@@ -43,14 +43,14 @@ def warn_of_doubts(spellings: Sequence[Spelling], codes: Sequence[Code], where: 
                 shortened.append(spelling)
     if moved:
         log.warning(
-            "%s: %s entries, such as %s, can only be of the other ICD edition than the one stated, and are read so. "
-            "Check the version column or --code-system.", where, f"{_entries(moved):,}", _commonest(moved),
+            "%s: entries such as %s (%s in all) can only be of the other ICD edition than the one stated, and are "
+            "read so. Check the version column or --code-system.", where, _commonest(moved), f"{_entries(moved):,}",
         )  # fmt: skip
     if shortened:
         log.warning(
-            "%s: %s entries, such as %s, are not ICD-9-CM but would be with a leading zero. If the zeros were lost, "
-            "other codes have turned into different valid ones; export the column again as text.",
-            where, f"{_entries(shortened):,}", _commonest(shortened),
+            "%s: entries such as %s (%s in all) are not ICD-9-CM but would be with a leading zero. If the zeros were "
+            "lost, other codes have turned into different valid ones; export the column again as text.",
+            where, _commonest(shortened), f"{_entries(shortened):,}",
         )  # fmt: skip
     if _entries(unknown) > UNKNOWN_SHARE * _entries(diagnoses):
         log.warning(

@@ -58,7 +58,7 @@ def _entries(spellings: list[Spelling], where: str, given: str | None) -> list[_
         entries += [_Entry(cell, spelling._replace(text=text, stated=stated)) for text in texts]
     if doubled:
         log.warning(
-            "%s has %s cells with both ICD-9 and ICD-10 codes. Those of the system named are read; "
+            "%s has cells with both ICD-9 and ICD-10 codes (%s in all). Those of the system named are read; "
             "--code-system chooses it.", where, f"{doubled:,}",
         )  # fmt: skip
     return entries
@@ -134,7 +134,7 @@ def _without_fillers(entries: list[_Entry], where: str) -> list[_Entry]:
         (fillers if code_cells.is_filler(entry.spelling.text) and is_public else kept).append(entry)
     if fillers:
         log.warning(
-            "%s has %s entries, such as '%s', that stand for no code. They are left out.",
+            "%s has entries that stand for no code (%s in all), such as '%s'. They are left out.",
             where, f"{sum(entry.spelling.rows for entry in fillers):,}", fillers[0].spelling.text,
         )  # fmt: skip
     return kept

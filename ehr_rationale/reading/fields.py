@@ -4,14 +4,15 @@ Text is interpreted once for each distinct value and looked up, so the work on e
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
-from ehr_rationale.reading import measurements, values
+from ehr_rationale.reading import measurements, months, values
 from ehr_rationale.reading.columns import ROW_ROLES, Columns
 from ehr_rationale.reading.dates import PLACEHOLDERS, DateReader
 from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.names import is_place_of_service
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import ROW, Table
 from ehr_rationale.settings.reading import Reading
@@ -66,6 +67,10 @@ class Fields:
         if self.columns.has("birth") and self.kind("birth") == pl.String:
             # A birth is often given to the month, for privacy.
             raw = raw.with_columns(pl.col("birth").str.replace(r"^((?:18|19|20)\d\d)[-/]([01]\d)$", "${1}-${2}-01"))
+        for role in ("start", "end"):
+            if self.columns.has(role) and not self.kind(role).is_temporal():
+                texts = values.whole(raw[role], self.where(role))
+                raw = raw.with_columns(months.as_days(texts, self.reading.date_format, is_end=role == "end"))
         ids = values.patient_ids(raw["patient_id"], self.where("patient_id"))
         # A header comes again where files were joined end to end.
         is_header = ids.eq_missing(self.columns.roles["patient_id"].strip())
@@ -136,7 +141,8 @@ class Fields:
             details["value"] = self.number("value")
             details["time"] = pl.when(details["value"].is_not_null()).then(self._time())
         if has("setting"):
-            details["setting"] = self._cleaned("setting", values.settings)
+            are_places = is_place_of_service(self.columns.roles["setting"])
+            details["setting"] = self._cleaned("setting", partial(values.settings, are_places=are_places))
         if has("position"):
             details["position"] = self._cleaned("position", values.positions)
         if has("start_date"):

@@ -10,7 +10,16 @@ from ehr_rationale.reading.choices import chosen_roles
 from ehr_rationale.reading.code_columns import asked_for, code_columns, is_named_for_codes, with_system_column
 from ehr_rationale.reading.columns import ENROLMENT_ROLES, GROUP, PERSON_ROLES, ROW_ROLES, Columns
 from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.names import is_admission, is_first_day, is_header, is_last_day, phrase, simplified
+from ehr_rationale.reading.names import (
+    CARE_ID,
+    ENROLMENT_FILES,
+    is_admission,
+    is_first_day,
+    is_header,
+    is_last_day,
+    phrase,
+    simplified,
+)
 from ehr_rationale.reading.sample import Sample, names_a_system
 from ehr_rationale.reading.stated import Stated, Use
 from ehr_rationale.reading.tables import Table
@@ -24,7 +33,8 @@ _NEEDS = {
     "unit": "value", "time": "value", "start_date": "date", "event": "followup_days", "prediction_time": "index_date",
     "year": "months",
 }  # fmt: skip
-_CARE_ID = "(appointment|encounter|visit|admission|hadm|stay|episode|claim|order|prescription)( occurrence)? id"
+_MONTH = "((enrolment|patient) )?((year|yr) ?)?(month|mo|mth|ym|yyyymm|period)( (id|year|date))?"
+_COVERED = r".*\b(enrolment|enrolled|eligible|covered|active|medical|med|status|flag|ind)\b.*"
 _FACTS = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death", "followup_days")
 
 
@@ -103,15 +113,36 @@ class _Guess:
             for role in ("start", "end"):
                 worded = self.table.names.matching(rf"(.* )?{role}( .*)?")
                 self.offer(role, [column for column in worded if self.sample.holds_dates(column)] or worded)
+        if self.roles.keys().isdisjoint(ENROLMENT_ROLES) and (months := self._member_months(is_enrolment)):
+            self.offer("start", months)
+            self.offer("end", months)
+            return
         span = [self.roles[role] for role in ("start", "end") if role in self.roles]
         is_guessed = not is_enrolment and "start" not in self.chosen and "end" not in self.chosen
         if is_guessed and (len(span) < 2 or self._are_of_care(*span)):
             self.roles = {role: column for role, column in self.roles.items() if role not in ("start", "end")}
 
+    def _member_months(self, is_enrolment: bool) -> list[str]:
+        """The column of months, in a table that has a row for each month in which someone was enrolled."""
+        sample, names = self.sample, self.table.names
+        # A flag would say that some of the rows are months without cover.
+        if "end" in self.chosen or any(map(sample.is_flag, names.matching(_COVERED))):
+            return []
+        named = names.matching(_MONTH)
+        months = [
+            name
+            for name in named
+            if sample.holds_months(name) or ("month" in phrase(name) and sample.holds_dates(name))
+        ]
+        if not is_enrolment and not re.search(ENROLMENT_FILES, Path(self.table.name).name):
+            repeats = "patient_id" in self.roles and sample.repeats(self.roles["patient_id"])
+            months = [name for name in months if repeats and "enrolment" in phrase(name)]
+        return months if len(months) == 1 else []
+
     def _are_of_care(self, start: str, end: str) -> bool:
         """Visits with no end yet would pass for open enrolment, if their table did not number them."""
         is_named_for_enrolment = re.search("enrolment|observation period", phrase(start))
-        is_numbered = bool(self.table.names.matching(_CARE_ID)) and not is_named_for_enrolment
+        is_numbered = bool(self.table.names.matching(CARE_ID)) and not is_named_for_enrolment
         return is_numbered or self.sample.holds_stays(start, end)
 
     def add_groups(self, names: Iterable[str]) -> None:

@@ -62,7 +62,7 @@ def quantities(spelled: pl.Series, rows: pl.Series, where: str, decimal_mark: st
         if found.any():
             # The commonest, since a rare one may be a patient's address.
             example = max(zip(rows.filter(found), text.filter(found), strict=True))[1][:20]
-            log.warning("%s: %s values %s.", where, f"{rows.filter(found).sum():,}", meaning % example)
+            log.warning("%s: some values (%s in all) %s.", where, f"{rows.filter(found).sum():,}", meaning % example)
     return numbers
 
 

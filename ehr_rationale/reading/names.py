@@ -61,6 +61,8 @@ _ADMISSION = "(claim )?admission (date|time)|admittime|date of admission"
 _FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
 # Whatever such a column holds is the name of a system.
 CODE_SYSTEM = "cod(e|ing) ?(system|set|scheme)|system id|terminology"
+CARE_ID = "(appointment|encounter|visit|admission|hadm|stay|episode|claim|order|prescription)( occurrence)? id"
+ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
     "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
@@ -84,8 +86,8 @@ _PHRASES = {
     "position": ["(diagnosis|code) (position|rank|priority|seq|sequence|type)"],
     "description": ["(code |diagnosis |long )?description|(code|diagnosis|drug|lab|test) name"],
     "cost": ["cost|paid amount|amount paid"],
-    "start": ["enrolment start( date)?|start( date)?|date start"],
-    "end": ["enrolment end( date)?|end( date)?|date end"],
+    "start": ["enrolment start( date| month)?|start( date| month)?|date start"],
+    "end": ["enrolment end( date| month)?|end( date| month)?|date end"],
 }
 
 
@@ -103,6 +105,10 @@ def phrase(name: str) -> str:
 
 def is_admission(name: str) -> bool:
     return bool(re.fullmatch(_ADMISSION, phrase(name)))
+
+
+def is_place_of_service(name: str) -> bool:
+    return bool(re.search(r"\b(pos|plc)\b|plac", phrase(name)))
 
 
 def is_last_day(name: str) -> bool:

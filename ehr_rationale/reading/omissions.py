@@ -8,7 +8,7 @@ from pathlib import Path
 from ehr_rationale.reading.choices import flag_for
 from ehr_rationale.reading.code_columns import hints_at_codes
 from ehr_rationale.reading.columns import GROUP, NONE
-from ehr_rationale.reading.names import is_first_day, is_header, phrase, simplified
+from ehr_rationale.reading.names import ENROLMENT_FILES, is_first_day, is_header, phrase, simplified
 from ehr_rationale.reading.sample import Sample, names_a_system
 from ehr_rationale.reading.stated import Stated, Use
 from ehr_rationale.reading.statuses import UNPAID
@@ -24,7 +24,6 @@ _PEOPLE = r"id$|\b(patient|client|customer|individual|subscriber)\b"
 _DEPENDANTS = r"(patient|dep|depend[ae]nt) (seq|sequence|suffix|sfx|code|id)( id)?|dep(end[ae]nt)?|suffix|relation.*"
 _OFFSET_WORDS = r"offset|\b(days?|hours?|minutes?) (from|start|end|since|before|after|relative)\b|^(rel|study) day$"
 _DEATH_WORDS = r"death|\bexpired"
-_ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 _NEEDED_VALUES = {
     "age": "ages in years", "system": "names of code systems", "setting": "inpatient, outpatient or emergency",
     "value": "numbers", "label": "labels",
@@ -139,10 +138,11 @@ class Omissions:
                     f"is in the study. Give {flag_for('start', start)} {flag_for('end', end)}, or "
                     f"{flag_for('end', NONE)} if they are not."
                 )
-        if not spans and is_unread and re.search(_ENROLMENT_FILES, Path(name).name):
+        if not spans and is_unread and re.search(ENROLMENT_FILES, Path(name).name):
             yield (
                 f"{name} seems to be enrolment, which changes who is in the study, but has no start and end dates. "
-                f"Give each span's first and last day, or {flag_for('end', NONE)} to leave the file out."
+                "Name them with --column start=NAME --column end=NAME, both the same column if each row is a month "
+                f"of enrolment, or give {flag_for('end', NONE)} to leave the file out."
             )
 
     def _unread_outcomes(self) -> Iterator[str]:
@@ -160,12 +160,12 @@ class Omissions:
             for column in names.candidates(role)[:1] if is_wanted else ():
                 if column in self._unused and phrase(column) != "type":
                     yield column, f"not {needed}; {flag_for(role, column)}"
-        if self._use in (Use.CLAIMS, Use.SKIP):
-            yield from ((column, "codes; --code-columns") for column in self._codes)
-            hinted = [] if "codes" in self._settled else filter(hints_at_codes, self._unused)
-            yield from (
-                (name, "codes; --code-columns") for name in hinted if sample.mostly(name, r"(?=.*\d)[\w.-]{3,}")
-            )
+        if self._is_open("sex"):
+            yield from ((name, f"sexes; {flag_for('sex', name)}") for name in self._unused if sample.holds_sexes(name))
+        hinted = [] if "codes" in self._settled else filter(hints_at_codes, self._unused)
+        codes = [*self._codes, *(name for name in hinted if sample.mostly(name, r"(?=.*\d)[\w.-]{3,}"))]
+        codes = codes if self._use in (Use.CLAIMS, Use.SKIP) else []
+        yield from ((column, "codes; --code-columns") for column in codes)
         if self._use == Use.CLAIMS and self._is_open("date"):
             yield from ((column, "days, not dates; every code counts as history") for column in self._offsets())
         if self._use == Use.CLAIMS and self._is_open("system"):
@@ -173,7 +173,7 @@ class Omissions:
             yield from (
                 (name, f"code systems; {flag_for('system', name)}") for name in stating if name not in self._codes
             )
-        option = "--date-column" if self._use == Use.CLAIMS else "--index-date-column"
+        option = "--date-column" if self._use == Use.CLAIMS or codes else "--index-date-column"
         for column in self._dates if self._use != Use.ENROLMENT else ():
             if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
                 yield column, f"dates; {option} or --column"

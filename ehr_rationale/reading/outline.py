@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ehr_rationale.reading.columns import Columns
 from ehr_rationale.reading.names import simplified
 from ehr_rationale.settings.plan import Plan, PlannedCodes, PlannedTable, Use
 
@@ -35,6 +36,14 @@ def _renamed(entry: PlannedTable) -> Iterator[str]:
         yield f"codes from {_few(codes)}"
 
 
+def _use(entry: PlannedTable) -> str:
+    """A table of people that has spans serves as enrolment too."""
+    roles = {role: column for role, column in (entry.roles or {}).items() if column is not None}
+    if entry.use in (Use.REGISTER, Use.PATIENTS) and Columns(roles).is_enrolment:
+        return f"{entry.use} and enrolment"
+    return "not read" if entry.use == Use.SKIP else str(entry.use)
+
+
 def outline(plan: Plan) -> list[str]:
     """Files that are read alike share a line, and one in the cohort table's own terms has none."""
     files = defaultdict(list)
@@ -42,8 +51,7 @@ def outline(plan: Plan) -> list[str]:
         is_plain = entry.layout in (None, "plain")
         details = [*(_renamed(entry) if is_plain and entry.use != Use.SKIP else ()), *entry.notes]
         if entry.use != Use.LOOKUP and (details or not is_plain or entry.use == Use.REGISTER):
-            use = str(entry.use) if is_plain else f"{entry.layout} {entry.use}"
-            use = "not read" if entry.use == Use.SKIP else use
+            use = _use(entry) if is_plain or entry.use == Use.SKIP else f"{entry.layout} {_use(entry)}"
             files[f"{use} ({'; '.join(details)})" if details else use].append(Path(entry.file).name)
     lines = [f"{_few(names)}: {reading}" for reading, names in files.items()]
     return lines if len(lines) <= MAX_LINES else [*lines[: MAX_LINES - 1], "`ehr-rat plan` shows the other files."]
@@ -63,8 +71,7 @@ def _wrapped(heading: str, names: Sequence[str]) -> list[str]:
 def in_full(plan: Mapping[str, Any]) -> Iterator[str]:
     """Every file and column of a plan that is ready for JSON."""
     for entry in Plan.model_validate(plan).tables:
-        use = "not read" if entry.use == Use.SKIP else entry.use
-        yield f"{entry.file}: {use}" + ("" if entry.layout in (None, "plain") else f" ({entry.layout})")
+        yield f"{entry.file}: {_use(entry)}" + ("" if entry.layout in (None, "plain") else f" ({entry.layout})")
         for role, column in (entry.roles or {}).items():
             yield from _wrapped(role, [column or "(unnamed)"])
         yield from _wrapped("codes", [_code_column(column) for column in entry.codes or ()])

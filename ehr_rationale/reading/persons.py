@@ -51,8 +51,8 @@ def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
         is_unreadable &= ~words.is_in(_STILL_OPEN).fill_null(False)
     if not is_unreadable.any():
         return is_unreadable
-    example = spelled.filter(is_unreadable).cast(pl.String).sort()[0]
-    found = f"{fields.where(role)} has {is_unreadable.sum():,} unreadable or impossible dates, such as '{example}'."
+    count, example = is_unreadable.sum(), spelled.filter(is_unreadable).cast(pl.String).sort()[0]
+    found = f"{fields.where(role)} has unreadable or impossible dates ({count:,} in all), such as '{example}'."
     if role == "death":
         raise InputError(
             f"{found} Such a person is neither known to be alive nor dead on a known day. "
@@ -69,7 +69,7 @@ def _without_impossible_spans(people: pl.DataFrame, where: str) -> pl.DataFrame:
     is_impossible = (end < start).fill_null(False) | is_slip(end, since=start)
     if len(ends := people.filter(is_impossible)["end"]):
         log.warning(
-            "%s has %s dates before their span's start or years in the future, such as %s. %s",
+            "%s has dates before their span's start or years in the future (%s in all), such as %s. %s",
             where, f"{len(ends):,}", ends.min(), _WITHOUT_A_DATE["end"],
         )  # fmt: skip
     return people.with_columns(start=pl.when(~is_impossible).then(start))
@@ -82,6 +82,8 @@ def people_of(fields: Fields) -> pl.DataFrame:
     people = raw.with_columns(_cleaned(fields, role, raw[role]).alias(role) for role in roles)
     unreadable = {role: _unreadable(fields, role, raw[role]) for role in roles if role in PERSON_DATES}
     if "start" in unreadable and "end" in unreadable:
+        if fields.columns.roles["start"] == fields.columns.roles["end"]:  # a row for each month
+            people = people.with_columns(pl.col("start").dt.month_start(), pl.col("end").dt.month_end())
         # A missing end means "still enrolled", which an unreadable one must not become.
         people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
         people = _without_impossible_spans(people, fields.where("end"))

@@ -12,7 +12,7 @@ from ehr_rationale.reading.delivery import Delivery
 from ehr_rationale.reading.files import File
 from ehr_rationale.reading.guessing import guess
 from ehr_rationale.reading.layouts import LAYOUTS
-from ehr_rationale.reading.names import is_admission, is_first_day
+from ehr_rationale.reading.names import CARE_ID, is_admission, is_first_day
 from ehr_rationale.reading.omissions import Omissions, Stakes, lacking
 from ehr_rationale.reading.sample import Sample
 from ehr_rationale.reading.stated import Found, Stated, Use
@@ -141,14 +141,25 @@ class Planner:
         name, header, columns = stated.table.name, stated.table.header, stated.columns
         has_claims = any(other.use == Use.CLAIMS and other.columns.has("patient_id") for other in self.tables)
         is_last_hope = not has_claims and stated is self._likeliest_claims()
-        if not columns.has("patient_id") and (stated.use not in _PASSIVE or is_last_hope):
+        if not columns.has("patient_id") and stated.use not in _PASSIVE and (link := self._link(stated)):
+            yield (
+                f"{name} has no patient id, and shares '{link[0]}' with {link[1]}. Tables of your own are not joined: "
+                "join the two on that column, so that each code's row has its patient, dates and status."
+            )
+        elif not columns.has("patient_id") and (stated.use not in _PASSIVE or is_last_hope):
             option = flag_for("patient_id", "") + ", if it is the unnamed one" if "" in header else "--id-column"
             yield lacking(name, header, "patient_id", f"Name it with {option}.")
         elif not columns.codes and (stated.use == Use.CLAIMS or is_last_hope):
             yield lacking(name, header, "code", "Name it with --code-columns.")
         elif stated.use == Use.ENROLMENT and not columns.is_enrolment:
-            remedy = "Each row is one span: name its ends with --column start=NAME --column end=NAME."
+            remedy = "Name a span's ends, or one column of months twice, with --column start=NAME --column end=NAME."
             yield lacking(name, header, "start_date and end_date", remedy)
+
+    def _link(self, stated: Stated) -> tuple[str, str] | None:
+        """A claim's or visit's id, and another table that has it beside a patient id."""
+        others = [draft.stated for draft in self._drafts if draft.stated.columns.has("patient_id")]
+        keys = stated.table.names.matching(CARE_ID)
+        return next(((key, other.table.name) for key in keys for other in others if other.table.column(key)), None)
 
     def _likeliest_claims(self) -> Stated:
         order = [Use.CLAIMS, Use.SKIP, Use.REGISTER, Use.PATIENTS, Use.ENROLMENT, Use.LOOKUP]

@@ -10,6 +10,7 @@ from ehr_rationale.reading import values
 from ehr_rationale.reading.codes import looks_like_code
 from ehr_rationale.reading.dates import any_day
 from ehr_rationale.reading.faults import naming
+from ehr_rationale.reading.months import month_of
 from ehr_rationale.reading.names import CODE_SYSTEM, phrase
 from ehr_rationale.reading.tables import ROW, Table
 from ehr_rationale.vocab.systems import is_known_system
@@ -22,6 +23,7 @@ _FLAGS = {"0", "1", "y", "n", "yes", "no", "t", "f", "true", "false"}
 _NUMBER = r"[<>≤≥=\s$€£]*[+-]?[\d.,' ]*\d[\d.,]*([eE][+-]?\d+)?\+?"
 _BAND = re.compile(r"\d\s*(-|\u2013|to)\s*\d")
 _VERSIONS = {"9", "09", "10", "0"}
+_RECORD_ID = r"(.* )?(claim|line|encounter|visit|admission|stay|patient|provider|plan|group|auth|record|row) id|claim"
 _CLOCK = r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?"
 
 
@@ -93,13 +95,26 @@ class Sample:
     def holds_dates(self, column: str) -> bool:
         return self._mostly(column, any_day)
 
+    def holds_months(self, column: str) -> bool:
+        return self._mostly(column, month_of)
+
+    def holds_sexes(self, column: str) -> bool:
+        found = {text.lower() for text in self.distinct(column)} - {"u", "unknown", "o", "other", "x"}
+        return found in ({"m", "f"}, {"male", "female"})
+
     def holds_years(self, column: str) -> bool:
         return self.mostly(column, r"(18|19|20)\d\d")
+
+    def _numbers_records(self, column: str) -> bool:
+        """Claim C123 looks like a code, but its column's name or its counting up shows that it is none."""
+        numbers = [int(text[1:]) for text in self.distinct(column) if re.fullmatch(r"[A-Za-z]\d+", text)]
+        counts_up = len(numbers) >= MIN_ROWS and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+        return counts_up or bool(re.fullmatch(_RECORD_ID, phrase(column)))
 
     def holds_codes(self, column: str) -> bool:
         """Any number is near some ICD-9 code, so numbers count only under a name that speaks of diagnoses."""
         is_named_so = re.search(r"\b(diagnosis|icd|condition|cause|ecode)\b", phrase(column))
-        if not is_named_so and not self.mostly(column, r"[A-Za-z]\d\d.*|\d+-.*"):
+        if not is_named_so and (self._numbers_records(column) or not self.mostly(column, r"[A-Za-z]\d\d.*|\d+-.*")):
             return False
         return self._mostly(column, lambda cell: looks_like_code(re.split(r"[\s;,|]+", cell.strip(" |;,[]"))[0]))
 
@@ -133,6 +148,8 @@ class Sample:
             return True
         found = [text.lower() for text in self.distinct(column)]
         match role:
+            case "start" | "end" if self.holds_months(column):
+                return True
             case "date" | "start_date" | "start" | "end" if not re.search("date|dt", column.lower()):
                 return self.holds_dates(column) or self.mostly(column, r"\d{5,}(\.\d+)?")
             case "birth" if self.holds_years(column):

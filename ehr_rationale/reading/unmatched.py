@@ -1,17 +1,20 @@
 """An option that matches nothing is a mistake, and not a reason to fall back in silence."""
 
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.choices import choices, entry_for, is_called
 from ehr_rationale.reading.code_columns import asked_for
 from ehr_rationale.reading.columns import COVARIATE, NONE
 from ehr_rationale.reading.files import EXCEL, PARQUET, SAS, File
+from ehr_rationale.reading.names import simplified
 from ehr_rationale.reading.omissions import lacking
 from ehr_rationale.reading.stated import Stated
 from ehr_rationale.settings.plan import Plan
 from ehr_rationale.settings.reading import Reading
 
+_SIMILAR = 0.7
 _OF_LAYOUTS = {
     "procedures": ("Medicare", "Tuva", "FHIR"),
     "task": ("MEDS",),
@@ -23,21 +26,37 @@ def _flag(option: str) -> str:
     return f"--{option.replace('_', '-')}"
 
 
+def _not_found(column: str, flag: str, tables: Sequence[Stated]) -> InputError:
+    """Speaks of the table with the most similar name among its columns. Of equals, or with none, the first."""
+
+    def nearest(stated: Stated) -> tuple[float, str]:
+        scores = (
+            (SequenceMatcher(None, simplified(column), simplified(name)).ratio(), name) for name in stated.table.header
+        )
+        return max((score for score in scores if score[0] >= _SIMILAR), default=(0, ""))
+
+    meant = max(tables, key=lambda stated: nearest(stated)[0])
+    name, hint = meant.table.name, nearest(meant)[1]
+    remedy = f"Name it with {flag}, as the file spells it" + (f": the nearest is '{hint}'." if hint else ".")
+    if len(tables) > 1 and not meant.table.column(column):
+        remedy = f"No other file has it either. {remedy}"
+    return InputError(lacking(name, meant.table.header, f"'{column}'", remedy))
+
+
 def check_columns(asked: Reading, tables: Sequence[Stated], split_by: str | None) -> None:
-    first = tables[0].table
     for option, role, column, file in choices(asked):
         if column != NONE and not any(
             stated.columns.has(role) and stated.table.column(column) is not None for stated in tables
         ):
             flag = _flag("split_by" if column == split_by else option)
-            raise InputError(
-                lacking(file or first.name, first.header, f"'{column}'", f"Name it with {flag}, as the file spells it.")
-            )
+            named = [stated for stated in tables if file is None or is_called(stated.table.name, file)]
+            if not named:
+                raise InputError(f"--column names the file {file}, which is not among those that are read.")
+            raise _not_found(column, flag, sorted(named, key=lambda stated: not stated.columns.has(role)))
     read = [column.name for stated in tables for column in stated.columns.codes]
     for pattern in asked.code_columns:
         if not asked_for(read, [pattern]):
-            remedy = "Name it with --code-columns, as the file spells it."
-            raise InputError(lacking(first.name, first.header, f"'{pattern}'", remedy))
+            raise _not_found(pattern, "--code-columns", sorted(tables, key=lambda stated: -len(stated.columns.codes)))
 
 
 def idle_options(asked: Reading, plan: Plan, tables: Sequence[Stated], files: Sequence[File]) -> Iterator[str]:

@@ -29,6 +29,13 @@ _SETTINGS = {
     **dict.fromkeys(["outpatient", "op", "o", "amb", "ambulatory", "office", "outpatienthospital"], "outpatient"),
     **dict.fromkeys(["emergency", "er", "ed", "e", "emer", "emergencyroom", "emergencydepartment"], "emergency"),
 }
+# CMS's place-of-service codes. The others, such as a laboratory or a nursing home, are none of the three.
+INPATIENT_PLACES = ("21", "51", "61")
+_PLACES = {
+    **dict.fromkeys(INPATIENT_PLACES, "inpatient"),
+    **dict.fromkeys(["02", "10", "11", "17", "19", "20", "22", "24", "49", "50", "53", "62", "71", "72"], "outpatient"),
+    "23": "emergency",
+}
 POSITIONS = {"principal": "1", "primary": "1", "secondary": "2"}
 MAX_AGE = 125
 
@@ -167,9 +174,12 @@ def setting_of(text: str) -> str | None:
     return _SETTINGS.get(re.sub(r"[\W_]", "", text.lower()))
 
 
-def settings(values: pl.Series, where: str) -> pl.Series:
-    text = tidy(values, where)
+def settings(values: pl.Series, where: str, are_places: bool) -> pl.Series:
+    """Numbers are read only as places of service: 11 is an office there, and a hospital stay as a type of bill."""
+    text = whole(values, where)
     known = pl.Series([setting_of(spelled or "") for spelled in text], dtype=SETTING)
+    if are_places:
+        known = known.fill_null(text.str.zfill(2).replace_strict(_PLACES, default=None, return_dtype=SETTING))
     if len(others := text.filter(known.is_null()).drop_nulls()):
         log.warning("%s has %s, which count as none of inpatient, outpatient and emergency.", where, _listing(others))
     return known

@@ -39,13 +39,13 @@ def with_ages(examples: pl.DataFrame) -> pl.DataFrame:
 def report_ages(examples: pl.DataFrame) -> None:
     if count := examples["false_birth"].sum():
         log.warning(
-            "%s patients have a birth date that is a placeholder, or gives an age over %s. Their stated age is used "
-            "if there is one; otherwise their age is unknown.", f"{count:,}", MAX_AGE,
+            "Patients whose birth date is a placeholder, or gives an age over %s: %s. A stated age is used "
+            "if there is one; otherwise the age is unknown.", MAX_AGE, f"{count:,}",
         )  # fmt: skip
     if count := examples["ages_disagree"].sum():
         log.warning(
-            "For %s patients the stated age is over %s years from the birth date's, which is used.",
-            f"{count:,}", _AGE_TOLERANCE,
+            "Patients whose stated age is over %s years from the birth date's, which is used: %s.",
+            _AGE_TOLERANCE, f"{count:,}",
         )  # fmt: skip
 
 

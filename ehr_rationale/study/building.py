@@ -11,7 +11,7 @@ from ehr_rationale.reading.dates import LAST_DAY
 from ehr_rationale.reading.extract import Extract
 from ehr_rationale.study import checks, follow_up
 from ehr_rationale.study.ages import is_misdated
-from ehr_rationale.study.cohort import READINGS, Cohort
+from ehr_rationale.study.cohort import LIFE_DATES, READINGS, Cohort
 from ehr_rationale.study.covariates import covariate_facts
 from ehr_rationale.study.definitions import Matcher
 from ehr_rationale.study.eligibility import WORKING, Eligibility
@@ -48,12 +48,24 @@ def build_cohort(extract: Extract, purpose: Purpose, ledger: flow.Flow, expected
     shards = ledger.scratch.partition(entries, patients["shard"][-1] + 1)
     end = _data_end(purpose, shards, examples, spans)
     examples = examples.drop("example").join(patients, on="patient_id", maintain_order="left")
-    builder = _Builder(purpose, codes, _excluded(purpose, matcher), ledger, is_large=len(shards) > 1)
+    # Such a table is prepared for a later study, which will need births and deaths.
+    awaits_study = not (has_index or purpose.needs_labels or purpose.is_scoring)
+    working = [name for name in WORKING if not (awaits_study and name in LIFE_DATES)]
+    builder = _Builder(purpose, codes, _excluded(purpose, matcher), working, ledger, is_large=len(shards) > 1)
     for shard, members in zip(shards, examples.partition_by("shard", maintain_order=True), strict=True):
         rows = builder.well_dated(shard.collect(), members)
         builder.add(eligibility.decide(members, rows, end), rows)
     kept = builder.finish(eligibility)
-    return Cohort(kept, codes, builder.shards, ledger.steps(), is_dated, terminology, extract.plan)
+    unheld = _unheld(extract, kept) if awaits_study and is_dated and not kept["label"].count() else ()
+    return Cohort(kept, codes, builder.shards, ledger.steps(), is_dated, terminology, extract.plan, unheld)
+
+
+def _unheld(extract: Extract, kept: pl.DataFrame) -> tuple[str, ...]:
+    """What a study would take from the files, and would not find in their cohort table."""
+    listed = pl.concat([kept.select("patient_id"), *(s.people.select("patient_id") for s in extract.registers)])
+    claimless = listed["patient_id"].n_unique() - kept["patient_id"].n_unique()
+    found = {"enrolment": bool(extract.enrolment), f"the people who have no claim ({claimless:,})": claimless > 0}
+    return tuple(what for what, is_there in found.items() if is_there)
 
 
 def _patients(extract: Extract, examples: pl.DataFrame) -> pl.DataFrame:
@@ -101,7 +113,7 @@ def _coded_entries(
         entries.append(source.entries(file, patients, spellings.join(codes, on=_CODE)))
     for fault in (flow.NO_ID, flow.BAD_DATE):
         if ledger.counts[fault]:
-            log.warning("%s rows are left out for %s%s.", f"{ledger.counts[fault]:,}", fault, ledger.first_rows(fault))
+            log.warning("Rows left out for %s: %s%s.", fault, f"{ledger.counts[fault]:,}", ledger.first_rows(fault))
     if covariates["value"].count() or any("value" in frame.collect_schema() for frame in entries):
         entries.append(pl.LazyFrame(schema=READINGS))
     return codes, pl.concat(entries, how="diagonal")
@@ -129,10 +141,16 @@ class _Builder:
     """Gathers the examples and their events, shard by shard."""
 
     def __init__(
-        self, purpose: Purpose, codes: pl.DataFrame, excluded: pl.Series, ledger: flow.Flow, is_large: bool
+        self,
+        purpose: Purpose,
+        codes: pl.DataFrame,
+        excluded: pl.Series,
+        working: list[str],
+        ledger: flow.Flow,
+        is_large: bool,
     ) -> None:
         self._design, self._codes, self._excluded = purpose.design, codes, excluded
-        self._ledger, self._is_large = ledger, is_large
+        self._working, self._ledger, self._is_large = working, ledger, is_large
         self._decided: list[pl.DataFrame] = []
         self._kept: list[pl.DataFrame] = []
         self.shards: list[pl.LazyFrame] = []
@@ -152,7 +170,7 @@ class _Builder:
         runs = list(histories.runs(SHARD_ENTRIES * 6 // 5))
         for run in runs:
             first = sum(map(len, self._kept))
-            kept = histories.kept[run].drop(*WORKING, "patient", strict=False).with_row_index("example", first)
+            kept = histories.kept[run].drop(*self._working, "patient", strict=False).with_row_index("example", first)
             self._kept.append(kept.with_columns(shard=pl.lit(len(self.shards), pl.UInt32)))
             covariates = covariate_facts(kept).join(self._codes, on=_CODE)
             events = histories.events(run, first, covariates, self._ledger)
@@ -162,7 +180,7 @@ class _Builder:
         ledger, decided = self._ledger, pl.concat(self._decided)
         if count := ledger.counts[flow.MISDATED]:
             where = ledger.first_rows(flow.MISDATED)
-            log.warning("%s entries are left out: their date is a placeholder or before birth%s.", f"{count:,}", where)
+            log.warning("Entries left out for a date that is a placeholder or before birth: %s%s.", f"{count:,}", where)
         eligibility.report(decided)
         lines = {line: count for line, count in eligibility.losses.items() if count or line in eligibility.rules}
         ledger.counts.update({"patients": len(decided), "distinct patients": decided["patient"].n_unique()})

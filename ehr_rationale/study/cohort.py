@@ -20,6 +20,8 @@ READINGS = pl.Schema({"time": pl.Time, "value": pl.Float64})
 CLAIM_DETAILS = ("setting", "position", "start_date")
 # A user's own columns carry a prefix, so that none can collide with ours.
 GROUP_PREFIX, COVARIATE_PREFIX = "group:", "covariate:"
+# Each with its public name. They are kept only until an index date has used them.
+LIFE_DATES = {"birth": "birth_date", "birth_year": "birth_year", "death": "death_date"}
 _OPTIONAL_PEOPLE = ("followup_days", "event", "site", "incumbent")
 
 
@@ -43,6 +45,7 @@ class Cohort:
     is_dated: bool
     terminology: Terminology = field(default_factory=Terminology)
     plan: Any = None  # the reading plan, ready for JSON
+    unheld: tuple[str, ...] = ()  # what the files offer a later study, and `tables` cannot hold
 
     @cached_property
     def has_values(self) -> bool:
@@ -105,6 +108,7 @@ class Cohort:
         present |= {"unit"} if (self.codes["unit"] != "").any() else set()
         order = [*COHORT, "time", "value", "unit", *CLAIM_DETAILS, *_OPTIONAL_PEOPLE]
         columns = {name: name for name in order if name in present}
+        columns |= {public: name for name, public in LIFE_DATES.items() if name in present}
         for column in (*self.groups, *self.covariates, "prediction_time"):
             if column not in present:
                 continue

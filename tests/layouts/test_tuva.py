@@ -78,3 +78,9 @@ def test_appointments_are_known_by_their_columns(claims, write, caplog):
     write("appointment_id,person_id,start_datetime,end_datetime 1,a,2020-06-01,", "t/appointment_seed.csv")
     assert by_patient(prepare("t", index_date="2020-07-01", lookback=365), "code").keys() == {"a", "b"}
     assert "WARNING" not in caplog.text
+
+
+def test_a_doctors_round_in_hospital_is_neither_a_visit_nor_a_stay(write):
+    header = "person_id,claim_id,claim_type,claim_end_date,place_of_service_code,diagnosis_code_1"
+    write(f"{header} a,1,professional,2020-01-14,11,I10 a,2,professional,2020-02-14,21,J189", "t/medical_claim.csv")
+    assert rows(prepare("t"), "code", "setting") == [("I10", "outpatient"), ("J18.9", None)]

@@ -63,3 +63,12 @@ def test_a_trailer_is_no_patient(write, line):
         ("total1", dt.date(2020, 1, 14)),
     ]
     assert found.lost_rows["reason"].to_list() == ["trailer or total"]
+
+
+@pytest.mark.parametrize(
+    ("column", "read"), [("POS_CD", ["outpatient", "inpatient", "emergency", None]), ("bill_type", [None] * 4)]
+)
+def test_only_places_of_service_give_a_setting_by_number(write, column, read):
+    path = write(f"patient_id,code,{column} a,I10,11 b,I10,21 c,I10,23 d,I10,81")
+    found = prepare(path, column=f"setting={column}").cohort
+    assert [row.get("setting") for row in found.iter_rows(named=True)] == read

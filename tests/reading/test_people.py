@@ -49,7 +49,7 @@ def covariate(cells):
 
 def test_a_covariate_with_a_spoilt_cell_is_still_a_number(caplog):
     assert covariate(["27.5", "#DIV/0!", "unknown", "<15"]) == [27.5, None, None, 15]
-    assert "2 values are not numbers" in caplog.text
+    assert "(2 in all) are not numbers" in caplog.text
 
 
 def test_a_category_has_one_spelling_and_a_code_is_no_number():
@@ -97,3 +97,36 @@ def test_the_claims_give_a_two_digit_birth_year_its_century(write):
     people = write("patient_id,dob old,02-JUL-25 child,02-JUL-15 unborn,02-JUL-21 well,02-JUL-24", "people.csv")
     found = prepare(claims, patients=people, index_date="2021-01-01").cohort
     assert dict(found.select("patient_id", "age").rows()) == {"old": 95, "child": 5, "well": 96}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "options"),
+    [
+        ("2020{:02}", {}),
+        ("2020-{:02}", {}),
+        ("2020-{:02}-15", {}),
+        ("2020{:02}", {"column": ["start=elig_month", "end=elig_month"], "date_format": "%Y%m"}),
+    ],
+)
+def test_enrolment_may_be_a_row_for_each_month(write, spelling, options):
+    months = [f"{who},{spelling.format(n)}" for who in "ab" for n in range(1, 13) if (who, n) != ("b", 6)]
+    write(" ".join(["patient_id,elig_month", *months]), "in/members.csv")
+    found = prepare(
+        write(CLAIMS, "in/claims.csv").parent, index_date="2021-01-01", lookback=365, enrolment_gap=0, **options
+    )
+    assert found.cohort["patient_id"].to_list() == ["a"]
+
+
+def test_a_span_of_months_ends_on_its_last_months_last_day(write):
+    spans = write("patient_id,start_month,end_month a,202001,999912 b,202001,202106", "spans.csv")
+    assert labels(prepare(write(CLAIMS), enrolment=spans, **STUDY)) == {"a": 1, "b": 0}
+
+
+def test_a_table_without_an_index_date_keeps_births_and_deaths_and_says_what_it_lacks(write, caplog):
+    header = "patient_id,dob,dod,enrol_start,enrol_end"
+    write(f"{header} a,1950-01-20,,2019-01-01, b,1940-01-20,2020-06-20,2019-01-01, c,,,2019-01-01,", "in/people.csv")
+    table = prepare(write(CLAIMS, "in/claims.csv").parent).cohort
+    assert "does not hold enrolment, or the people who have no claim (1)" in caplog.text
+    study = prepare(table, **STUDY).cohort
+    assert study.select("patient_id", "age").rows() == [("a", 70)]
+    assert not {"birth_date", "death_date"} & set(study.columns)

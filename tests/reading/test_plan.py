@@ -123,7 +123,7 @@ def test_enrolment_in_the_folder_is_applied(write, names):
     ("name", "text", "message"),
     [
         ("members.csv", "patient_id,von,bis a,2019-01-01,2022-01-01", "--column start=von --column end=bis"),
-        ("member_months.csv", "patient_id,month a,202012", "seems to be enrolment"),
+        ("member_months.csv", "patient_id,month,enrolled a,202012,N", "seems to be enrolment"),
         ("people.csv", "patient_id,sex,expired_on b,F,2020-05-05", "--column death=expired_on"),
         ("more.bak", CLAIMS, "more.bak cannot be read by its ending"),
     ],
@@ -189,3 +189,47 @@ def test_prepare_does_not_read_what_it_wrote(write, ehr_rat, out):
     write("patient_id,date,code c,2020-03-14,J45", "in/claims.csv")
     assert codes(prepare("in")) == ["J45"]
     assert "J45" not in codes(prepare(f"in/{out}"))
+
+
+@pytest.fixture
+def vendor(write):
+    write("MBR_ID,FILL_DT,NDC_CD a,2020-05-15,00378180001", "in/rx.csv")
+    write("MBR_ID,MBR_DOB,GNDR_CD a,1950-01-20,F b,1950-01-20,M", "in/members.csv")
+    write("MBR_ID,ELIG_EFF_DT,ELIG_TERM_DT a,20190101,20220101 b,20190101,20220101", "in/elig.csv")
+    write("CLM_NBR,MBR_ID,SVC_DT,DIAG_CD_1,DIAG_CD_2 C153,a,2021-02-14,I509,I10", "in/med1.csv")
+    write("CLM_NBR,MBR_ID,SVC_DT,DIAG_CD_1,DIAG_CD_2 C154,b,2020-02-14,J45,E119", "in/med2.csv")
+
+
+def test_a_vendors_folder_is_read_and_described_truly(vendor, ehr_rat, caplog):
+    found = prepare("in", **STUDY)
+    assert labels(found) == {"a": 1, "b": 0}
+    assert "00378180001" in codes(found)
+    assert "--column sex=GNDR_CD" in caplog.text
+    assert "elig.csv: register and enrolment" in ehr_rat("plan --cohort in").output
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"code_columns": "DIAG_CD_1,DIAG_CD2"}, "med1.csv has no 'DIAG_CD2'.*nearest is 'DIAG_CD_2'"),
+        ({"column": "sex=gndr"}, "members.csv has no 'gndr'.*nearest is 'GNDR_CD'"),
+        ({"column": "people.csv:sex=GNDR_CD"}, "people.csv, which is not among"),
+    ],
+)
+def test_a_mistyped_column_is_sought_in_the_likeliest_file(vendor, options, message):
+    with pytest.raises(InputError, match=message):
+        prepare("in", **options)
+
+
+def test_a_plan_follows_like_files_that_have_moved(vendor, tmp_path, caplog):
+    edited = plan("in")
+    next(entry for entry in edited["tables"] if entry["file"].endswith("med2.csv"))["codes"][1]["kind"] = "drug"
+    (tmp_path / "in").rename("moved")
+    assert prepare("moved", plan=edited).cohort.filter(patient_id="b")["code_system"].n_unique() == 2
+    assert "not among the files" not in caplog.text
+
+
+def test_lines_apart_from_their_claims_are_to_be_joined(write):
+    write("claim_id,patient_id,date 1,a,2020-01-14", "in/header.csv")
+    with pytest.raises(InputError, match=r"shares 'claim_id' with .*header\.csv.*join the two"):
+        prepare(write("claim_id,dx_code 1,I10", "in/lines.csv").parent)

@@ -64,7 +64,7 @@ def _people(name: str, rows: Rows, entries: list[pl.LazyFrame]) -> Stated:
     is_undated = pl.col("is_dead").is_not_null() & pl.col("death").is_null()
     if count := people.select(is_undated.sum()).item():
         log.warning(
-            "%s of the patients are deceased with no date. Each is taken to have died on the day of their last record.",
+            "Patients who are deceased with no date: %s. Each is taken to have died on the day of their last record.",
             f"{count:,}",
         )
         last = pl.concat(entries).group_by("patient_id").agg(last=pl.col("date").max().cast(pl.String))

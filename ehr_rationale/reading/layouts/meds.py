@@ -131,7 +131,8 @@ def _events(data: SpecTable, labels: SpecTable | None) -> Stated:
     data = data.with_frame(data.frame.with_columns(__time=time, __day=time.dt.date()))
     if labels is not None:
         data, roles["index_date"] = _cut_at_predictions(data, labels), pl.col("__index")
-    return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))])
+    note = "words in text_value are not read, and their code counts without them" if data.has("text_value") else ""
+    return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))], note)
 
 
 def _terms(table: SpecTable) -> pl.LazyFrame:

@@ -144,7 +144,7 @@ def _patients(table: SpecTable, stays: list[pl.LazyFrame]) -> Stated:
         table = table.joined(admitted, __patient=table.key("subject_id"))
         if count := table.frame.select(is_shifted.sum()).collect().item():
             log.warning(
-                "%s has %s birth dates that MIMIC-III shifted to hide an age over 89. Those ages count as unknown.",
+                "%s has birth dates that MIMIC-III shifted to hide an age over 89 (%s in all). They count as unknown.",
                 table.table.name,
                 f"{count:,}",
             )

@@ -75,7 +75,9 @@ def cohorts(table: SpecTable, use: Use, sets_index: bool) -> list[Stated]:
     """One table holds a study's target, comparator and outcome, so the one that gives index dates must be chosen."""
     target, outcome = table.reading.cohort_definition_id, table.reading.outcome_cohort_id
     sizes = _sizes(table)
-    shown = ", ".join(f"{cohort} ({rows:,} rows)" for cohort, rows in list(sizes.items())[:_MAX_IDS_SHOWN])
+    shown = ", ".join(
+        f"{cohort} ({rows:,} row{'s' * (rows != 1)})" for cohort, rows in list(sizes.items())[:_MAX_IDS_SHOWN]
+    )
     for option, chosen in (("--cohort-definition-id", target), ("--outcome-cohort-id", outcome)):
         if chosen is not None and chosen not in sizes:
             raise InputError(

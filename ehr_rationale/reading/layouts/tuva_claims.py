@@ -6,6 +6,7 @@ from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, PROCEDURE, CodeColumn
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived
 from ehr_rationale.reading.stated import Stated, Use
 from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.values import INPATIENT_PLACES
 from ehr_rationale.vocab.systems import HCPCS, NDC
 
 IDS = ("person_id", "patient_id")  # the second until version 0.13
@@ -32,10 +33,12 @@ def _with_visit(table: SpecTable) -> SpecTable:
     marked = table.frame.filter(is_emergency).select(**claim).with_columns(__is_marked=True)
     is_admitted = bill.is_null() & (kind == "institutional") & table.text("admission_date").is_not_null()
     is_stay = bill.str.contains(_HOSPITAL_STAY) | is_admitted
+    # A doctor's round is no visit to a clinic, and as a stay each would pass for an admission.
+    is_round = table.key("place_of_service_code").is_in(INPATIENT_PLACES).fill_null(False)
     setting = pl.coalesce(
         pl.when(is_stay).then(pl.lit("inpatient")),
         pl.when(is_emergency | pl.col("__is_marked")).then(pl.lit("emergency")),
-        pl.when((kind == "professional") | bill.str.contains(_CLINIC)).then(pl.lit("outpatient")),
+        pl.when(((kind == "professional") & ~is_round) | bill.str.contains(_CLINIC)).then(pl.lit("outpatient")),
     )
     end, discharge, line_end, admission, start = (table.day(name, *_DAYS) for name in _DAYS)
     # A long stay is billed in parts, and only its discharge says when it ended.
