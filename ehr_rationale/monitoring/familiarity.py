@@ -97,10 +97,12 @@ def _unknown_codes(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
         return
     systems = tally.codes["code_system"].gather(unknown["code_id"])
     system, own = systems.mode().sort()[0], set(tally.tokenizer.vocabulary.table["code_system"]) - {""}
+    if tally.tokenizer.spec.shares_eras and own & {*DIAGNOSES}:
+        own |= {*DIAGNOSES}
     text = f"{share:.0%} of the codes are unknown to the model{usual.against(usual.unknown)}."
     if system not in own:
         text += f" They are read as {system}, and the model knows {', '.join(sorted(own))}; see --code-system."
-    is_other_era = system in {*DIAGNOSES} - own and bool(own & {*DIAGNOSES}) and not tally.tokenizer.spec.shares_eras
+    is_other_era = system in {*DIAGNOSES} - own and bool(own & {*DIAGNOSES})
     if is_other_era:
         text += " A newly trained model would read both editions."
     yield Doubt(text, lost > MOST and (is_other_era or len(unknown) >= ENOUGH_CODES))

@@ -102,7 +102,7 @@ def test_birthdays_death_and_observation_periods(write):
 def test_one_cohort_gives_the_index_dates_and_another_the_outcome(write):
     write(f"{CONDITIONS} 1,0,2020-01-14,I10 2,0,2020-02-15,I10 3,0,2020-02-15,I10", "o/condition_occurrence.csv")
     write(COHORTS, "o/cohort.csv")
-    with pytest.raises(InputError, match=r"cohort_definition_id 1 \(2 rows\), 2 \(1 rows\)"):
+    with pytest.raises(InputError, match=r"cohort_definition_id 1 \(2 rows\), 2 \(1 row\)"):
         prepare("o")
     with pytest.raises(InputError, match="no cohort_definition_id 5"):
         prepare("o", cohort_definition_id=5)

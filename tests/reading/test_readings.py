@@ -27,8 +27,8 @@ def test_numbers(spelled, meant):
 def test_bounds_and_words_are_counted(caplog):
     spelled = ["<0.01", "haemolysed", "haemolysed", "12 Elm St", "2"]
     assert readings(spelled)["value"].to_list() == [0.01, None, None, None, 2]
-    assert "1 values are bounds" in caplog.text
-    assert "3 values are not numbers, such as 'haemolysed'" in caplog.text
+    assert "(1 in all) are bounds" in caplog.text
+    assert "(3 in all) are not numbers, such as 'haemolysed'" in caplog.text
 
 
 def test_a_comma_that_could_mean_either_is_asked_about():

@@ -124,7 +124,7 @@ def test_an_outcome_with_a_placeholder_date_is_not_prevalent(caplog):
     claims, people = table(f"{CLAIMS} b,1900-01-01,I50.9 c,1940-05-05,I50.9"), table("patient_id,birth_year c,1955")
     found = prepare(claims, patients=people, **ONSET)
     assert by_patient(found) == {"a": 1, "b": 0, "c": 0}
-    assert "2 entries are left out" in caplog.text
+    assert "placeholder or before birth: 2" in caplog.text
 
 
 @pytest.mark.parametrize("stray", ["2099-12-31", "2026-06-30"])
