@@ -43,9 +43,10 @@ def test_tasks_are_never_pooled(shape):
     assert by_patient(prepare("m", task="readmission"), "label") == {"1": 1}
 
 
-def test_shards_of_one_task_are_one_task():
+@pytest.mark.parametrize("shard", ["held_out/labels_B", "labels_B.parquet", "part-00001.snappy"])
+def test_shards_of_one_task_are_one_task(shard):
     save("labels/train/0", prediction_time=[NOON], boolean_value=[False])
-    save("labels/held_out/labels_B", prediction_time=[NOON + 48 * HOUR], boolean_value=[True])
+    save(f"labels/{shard}", prediction_time=[NOON + 48 * HOUR], boolean_value=[True])
     assert set(prepare("m").cohort["label"]) == {0, 1}
 
 

@@ -14,7 +14,8 @@ from ehr_rationale.reading.layouts.spec_table import SpecTable
 from ehr_rationale.reading.measurements import times_of_day
 from ehr_rationale.reading.tables import ROW, Table
 
-_SHARD_WORD = r"(task_)?labels?|tasks|part|shard|split|data|train|tuning|held_out|val|valid|validation|test|\d+|[a-z]"
+_SPLIT_WORD = "train|tuning|held_out|val|valid|validation|test"
+_SHARD_WORD = rf"(task_)?labels?|tasks|part|shard|split|data|parquet|snappy|{_SPLIT_WORD}|\d+|[a-z]"
 _SHARD = re.compile(rf"({_SHARD_WORD})([-_=.]({_SHARD_WORD})|\d+)*")
 _OTHER_LABELS = ("integer_value", "float_value", "categorical_value")
 
