@@ -44,12 +44,11 @@ def _columns(table: Table) -> dict[str, str]:
 
 
 def _as_text(column: pl.Series, where: str) -> pl.Series:
-    """Only a column of floats loses its `.0`: as text, 428.0 is a code. `Na` is sodium, and no missing value."""
+    """Only a column of floats loses its `.0`: as text, 428.0 is a code."""
     if column.dtype.is_numeric():
         return values.whole(column, where)
     text = column.list.join(";") if column.dtype == pl.List(pl.String) else column
-    is_sodium = text.cast(pl.String).str.strip_chars() == "Na"
-    return values.tidy(text, where).set(is_sodium.fill_null(False), "Na")
+    return values.code_text(text, where)
 
 
 def _read(table: Table) -> pl.DataFrame:

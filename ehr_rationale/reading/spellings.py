@@ -76,13 +76,25 @@ class Spellings:
             raise InputError(f"{where} holds lists. Give one value in each cell, with one row or column for each code.")
         found = self._fields.collect(self.long(self._rows, {}).group_by(self.keys).agg(rows=pl.len())).sort(self.keys)
         found = found.with_columns(
-            text=values.tidy(found["spelling"], where), stated=values.whole(found["version"], where)
+            text=values.code_text(found["spelling"], where), stated=values.whole(found["version"], where)
         )
-        text = pl.col("text")
+        spelling = pl.col("spelling")
+        text = pl.when(spelling.is_in(self._measured_blanks(found))).then(spelling.str.strip_chars()).otherwise("text")
         is_blank = text.str.contains(r"^[-.\s]*$") | text.is_in([column.name for column in self._codes])
         found = found.with_columns(text=pl.when(~is_blank).then(text))
         self._refuse_numbers(found.drop_nulls("text"))
         return found
+
+    def _measured_blanks(self, found: pl.DataFrame) -> list[str]:
+        """`NA` is missing among diagnoses, but sodium where its rows have values."""
+        is_word = pl.col("spelling").str.contains(r"(?i)^\s*nat?\s*$")
+        words = found.filter(is_word & pl.col("text").is_null())["spelling"].to_list()
+        if not words or not self._fields.columns.has("value"):
+            return []
+        has_value = self._fields.column("value").cast(pl.String).str.contains(r"\d").fill_null(False)
+        cells = self.long(self._rows, {"has_value": has_value}).filter(pl.col("spelling").is_in(words))
+        shares = self._fields.collect(cells.group_by("spelling").agg(pl.col("has_value").mean()))
+        return shares.filter(pl.col("has_value") > 0.5)["spelling"].to_list()
 
     def _refuse_numbers(self, filled: pl.DataFrame) -> None:
         suspects = []

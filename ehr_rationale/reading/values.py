@@ -62,6 +62,12 @@ def tidy(values: pl.Series, where: str) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
 
 
+def code_text(values: pl.Series, where: str) -> pl.Series:
+    """As `tidy`, but `Na` is sodium: no program writes a missing value so."""
+    text = tidy(values, where)
+    return text.set(values.cast(pl.String).str.strip_chars().eq_missing("Na"), "Na")
+
+
 def whole(values: pl.Series, where: str) -> pl.Series:
     """As `tidy`, for values that a float column may have turned from 31251999 into 31251999.0."""
     if values.dtype.is_float():

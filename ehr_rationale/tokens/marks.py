@@ -69,7 +69,7 @@ def _listed(line: str, number: int, file: str) -> list[str]:
 def _for_everyone(table: Table, columns: Columns, cohort: Cohort, reading: Reading) -> Marks:
     if columns.codes or table.is_parsed:
         name = columns.codes[0].name if columns.codes else table.header[0]
-        patterns = values.tidy(table.frame.select(name).collect().to_series(), table.name).drop_nulls().to_list()
+        patterns = values.code_text(table.frame.select(name).collect().to_series(), table.name).drop_nulls().to_list()
     else:
         with open_text(Path(table.name), reading.encoding) as file:
             patterns = [code for number, line in enumerate(file, 1) for code in _listed(line, number, table.name)]
@@ -90,7 +90,7 @@ def _by_patient(table: Table, columns: Columns, cohort: Cohort, reading: Reading
     ids = values.patient_ids(raw[roles["patient_id"]], table.name)
     marks = pl.concat(
         pl.DataFrame(
-            {"row": raw[ROW], "patient_id": ids, "date": dates, "code": values.tidy(raw[column.name], table.name)}
+            {"row": raw[ROW], "patient_id": ids, "date": dates, "code": values.code_text(raw[column.name], table.name)}
         )
         for column in columns.codes
     ).drop_nulls("patient_id")

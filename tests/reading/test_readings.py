@@ -54,3 +54,12 @@ def test_visits_stays_and_cost_are_facts_within_the_windows(write):
     )
     found = prepare(path, utilisation=True, index_date="2021-01-01").cohort.filter(pl.col("code_system") != "ICD10CM")
     assert found.select("code", "value").rows() == [("paid", 900), ("inpatient", 4), ("paid", 65), ("outpatient", None)]
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "is_read"), [("Na", "140", True), ("Na", "", True), ("NA", "140", True), ("NA", "NA", False)]
+)
+def test_sodium_is_no_missing_code(write, code, value, is_read):
+    found = prepare(write(f"patient_id,code_system,code,value a,LAB,{code},{value} a,LAB,K,4.1")).cohort
+    assert (code in found["code"]) == is_read
+    assert len(found) == 1 + is_read
