@@ -31,8 +31,19 @@ MANY, MOST, NEARLY_ALL = 0.2, 0.5, 0.9
 ENOUGH_PATIENTS, ENOUGH_CODES = 10, 30
 UNLIKELY, DOUBTFUL = 1e-4, 0.05
 RELIED_ON = 0.02  # of all the effects in training's rationales
-TAIL_SCORE, TAIL_SHARE = 2.0, 0.05
+COMMON_KIND = 0.05  # of a vocabulary
 FAR_TIMES = 2
+
+
+class _Tail(NamedTuple):
+    score: float  # the normal score where it starts
+    share: float  # of like patients, at most
+    doubtful: float  # the share of the other patients that has moved into it
+    grave: float
+
+
+# Bilirubin runs from 0.2 to 40, so in a unit 17 times smaller most values are still short of the far tail.
+TAILS = (_Tail(2.0, 0.05, MANY, MOST), _Tail(1.0, 0.2, MOST, 0.8))
 
 
 class Doubt(NamedTuple):
@@ -64,7 +75,7 @@ class _Usual:
         """A format-1 model on its own knows only its vocabulary, and whether thin histories were common."""
         codes = tokenizer.vocabulary.table.select(KEY).rows()[len(RESERVED) :]
         sizes = Counter(kind_of(*code) for code in codes)
-        kinds = {kind: MANY for kind, size in sizes.items() if size >= TAIL_SHARE * len(codes)}
+        kinds = {kind: MANY for kind, size in sizes.items() if size >= COMMON_KIND * len(codes)}
         return cls(1 if tokenizer.spec.thin_below >= THIN_CODES else 0.4, 0, kinds, is_measured=False)
 
     def relies_on(self, name: str) -> bool:
@@ -151,20 +162,24 @@ def _other_scales(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
     vocabulary = tally.tokenizer.vocabulary
     for (token,), facts in sorted(tally.readings.partition_by("token", as_dict=True).items()):
         values, quantiles = facts["value"].to_numpy(), vocabulary.scales[token].quantiles
-        low, high = np.interp([-TAIL_SCORE, TAIL_SCORE], SCORES, quantiles)
-        in_tail = int(max((values < low).sum(), (values > high).sum()))
-        # The scale of a rare measurement stops well short of its ends.
-        tail = max(TAIL_SHARE, ENOUGH_PATIENTS / (vocabulary.table["patients"][token] or math.inf))
-        lost, is_sure = _shortfall(len(values) - in_tail, len(values), 1 - min(tail, 0.5))
         is_far = (values > FAR_TIMES * quantiles[-1]) & (quantiles[-1] > 0)
         is_far |= (values < quantiles[0] / FAR_TIMES) & (quantiles[0] > 0)
-        if (is_sure and lost > MANY) or is_far.mean() > MOST:
-            span = f"{low:,.4g} to {high:,.4g} {vocabulary.table['unit'][token]}".strip()
-            yield Doubt(
-                f"{token_name(tally.tokenizer, token)}: {in_tail / len(values):.0%} of the patients measured are "
-                f"{'above' if (values > high).sum() == in_tail else 'below'} training's usual {span}. Check its unit.",
-                is_sure and lost > MOST and usual.relies_on(str(token)),
-            )
+        # The scale of a rare measurement stops well short of its ends.
+        least_share = ENOUGH_PATIENTS / (vocabulary.table["patients"][token] or math.inf)
+        found = []
+        for tail in TAILS:
+            low, high = np.interp([-tail.score, tail.score], SCORES, quantiles)
+            in_tail = int(max((values < low).sum(), (values > high).sum()))
+            expected = min(max(tail.share, least_share), 0.5)
+            lost, is_sure = _shortfall(len(values) - in_tail, len(values), 1 - expected)
+            if (is_sure and lost > tail.doubtful) or is_far.mean() > MOST:
+                span = f"{low:,.4g} to {high:,.4g} {vocabulary.table['unit'][token]}".strip()
+                side = "above" if (values > high).sum() == in_tail else "below"
+                text = f"{in_tail / len(values):.0%} of the patients measured are {side} training's usual {span}"
+                is_grave = is_sure and lost > tail.grave and usual.relies_on(str(token))
+                found.append(Doubt(f"{token_name(tally.tokenizer, token)}: {text}. Check its unit.", is_grave))
+        if found:
+            yield max(found, key=lambda doubt: doubt.is_grave)
 
 
 def doubts(tally: Tally, profile: Profile | None) -> list[Doubt]:

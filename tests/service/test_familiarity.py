@@ -46,6 +46,12 @@ def test_many_unknown_codes_are_warned_of(month, model, caplog):
     assert "unknown to the model" in caplog.text
 
 
+def test_a_shift_short_of_the_far_tail_is_caught(month, model):
+    high = month.filter(code="creatinine")["value"].quantile(0.94)
+    with pytest.raises(InputError, match="Check its unit"):
+        predict(with_lab(first(month, 300), "creatinine", value=pl.lit(high)), run=model)
+
+
 def test_one_patients_value_on_another_scale_is_warned_of(month, model, caplog):
     patient = month.filter(code="creatinine")["patient_id"][0]
     predict(with_lab(month.filter(patient_id=patient), "creatinine", value=pl.col("value") * 88.4), run=model)
