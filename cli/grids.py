@@ -40,9 +40,10 @@ def _side_by_side(table: Table, widths: list[int]) -> Grid:
 def _stacked(table: Table, widths: list[int]) -> Iterator[RenderableType]:
     """Where descriptions would be squeezed, each gets a line of its own above its numbers."""
     first = table.text_columns
+    gap = max(1, min(2 * GAP, (console().width - sum(widths[first:])) // len(widths[first:])))
 
     def numbers(row: list[str]) -> str:
-        return "".join(cell.rjust(width + 2 * GAP) for cell, width in zip(row[first:], widths[first:], strict=True))
+        return "".join(cell.rjust(width + gap) for cell, width in zip(row[first:], widths[first:], strict=True))
 
     yield plain(numbers(table.header), "bold")
     for row in table.rows:

@@ -103,5 +103,7 @@ class ClaimsTask:
         Profile.of(cohort, model.codes, predicted, self._settings.training).save(space.path / MODEL)
         cohort.save(space.path / COHORT)
         self._ledger.write_lost_rows(space.path / LOST_ROWS)
-        summary = {"flow": cohort.flow, "leaks": asdict(self._leaks)}
-        return model, summary | assess(self._fit, model, self._contest, space.path, observer)
+        summary: dict[str, Any] = {"flow": cohort.flow, "leaks": asdict(self._leaks)}
+        summary |= assess(self._fit, model, self._contest, space.path, observer)
+        has_failed = summary.get("faithfulness", {}).get("smuggling", {}).get("fires", False)
+        return replace(model, card=model.card.model_copy(update={"failed_audit": has_failed})), summary

@@ -12,7 +12,7 @@ from ehr_rationale.evaluation.drivers.reasons import Reasons
 from ehr_rationale.evaluation.drivers.table import driver_table
 from ehr_rationale.evaluation.scored import MIN_COUNT, Scored
 from ehr_rationale.observer import log
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE
+from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def drivers(
     claims = claims_given(opened, cohort, patients, enrolment, options)
     if claims is None and split is not None:
         log.warning("The option split does not apply: it is for the files given with --cohort.")
-    if not opened.card.outcome.beats_chance:
-        log.warning("%s", NO_BETTER_THAN_CHANCE)
+    warn_of_faults(opened.card)
     table = drivers_of(opened, scored_patients(opened, claims, split if claims else None, options), by, min_count)
     return table if top is None else table.head(top)
 

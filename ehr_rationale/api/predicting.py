@@ -16,11 +16,11 @@ from ehr_rationale.exports import SUFFIXES, check_output, write_frames
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import Scores, joined
 from ehr_rationale.model.predictions import predictions, score_examples
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer
 from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import Inputs
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE
+from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
@@ -56,8 +56,7 @@ def read_to_score(
 ) -> Cohort:
     """Patients whose outcomes are not needed."""
     warn_without_outcomes(options)
-    if not run.card.outcome.beats_chance:
-        log.warning("%s", NO_BETTER_THAN_CHANCE)
+    warn_of_faults(run.card)
     return claims.read_for(run.card.settings, run.tokenizer, options, scratch, split=split, run=run)
 
 

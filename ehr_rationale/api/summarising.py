@@ -12,7 +12,7 @@ from ehr_rationale.api.scoring_options import warn_without_cohort
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
 from ehr_rationale.reports.service import worklist_reason
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, percent
+from ehr_rationale.reports.wording import percent, warn_of_faults
 from ehr_rationale.runs.run import Run
 from ehr_rationale.settings.base import Frozen, validated
 
@@ -59,8 +59,8 @@ def worklist(
         is_recent = pl.col("index_date") >= validated(_Recent, {"from_date": from_date}).from_date
         shards = (shard.filter(is_recent) for shard in shards)
     highest = _highest(shards, top, threshold or 0, earlier)
-    if cohort is None and not opened.card.outcome.beats_chance:
-        log.warning("%s", NO_BETTER_THAN_CHANCE)
+    if cohort is None:
+        warn_of_faults(opened.card)
     return _with_reasons(highest).with_row_index("rank", 1)
 
 

@@ -42,7 +42,8 @@ def _incumbent(people: pl.DataFrame) -> pl.Series | None:
     if INCUMBENT not in people.columns or not people[INCUMBENT].count():
         return None
     if missing := people[INCUMBENT].null_count():
-        log.warning("The incumbent score is missing for %s, and its median stands in.", counted(missing, "patient"))
+        whose = counted(missing, f"{people['split'][0]} patient" if "split" in people.columns else "patient")
+        log.warning("The incumbent score is missing for %s, and its median stands in.", whose)
     return people[INCUMBENT].fill_null(people[INCUMBENT].median())
 
 

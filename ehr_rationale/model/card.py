@@ -37,6 +37,7 @@ class Card(Frozen):
     dropped: tuple[DroppedFact, ...] = ()
     # Pairs of tokens that travel together so closely that the data cannot say which of them is the reason.
     twins: tuple[tuple[int, int], ...] = ()
+    failed_audit: bool = False
     versions: dict[str, str] = Field(default_factory=_versions)
 
     @property

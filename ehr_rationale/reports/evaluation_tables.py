@@ -298,7 +298,8 @@ def _driver_cells(row: Figures) -> list[str]:
     interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_tested else None
     return [
         percent(row["share"]),
-        figure(100 * row["effect"], interval, "+.1f"),
+        f"{100 * row['effect']:+.1f}",
+        figure(100 * row["held_out_effect"], interval, "+.1f") if is_tested else "",
         "yes" if row["confirmed"] else "no" if is_tested else "too few",
         "hidden" if row["cases"] is None else f"{row['cases']:,} / {row['controls']:,}",
         MISSING if row["days_before"] is None else f"{row['days_before']:.0f}",
@@ -308,12 +309,23 @@ def _driver_cells(row: Figures) -> list[str]:
 def drivers(found: list[Figures], min_count: int) -> Table:
     rows = [[row["code"], _driver_words(row), *_driver_cells(row)] for row in found]
     note = (
-        "Effect: mean change in risk, in points, where it is shown. Confirmed: it holds beside the other reasons on "
-        "patients the model was not fitted to, at a false discovery rate of 5%; they also give the interval. Days: "
-        "median from its last date to the index date. A likely proxy travels with it and is seldom shown. Counts under "
-        f"{min_count} are hidden. These are the model's reasons, not proof of cause."
+        "Ordered by how far each moves risks in all, up or down. Effect: mean change in risk, in points, where it is "
+        "shown; a measurement's rises and falls cancel in it. Held out: the same on patients the model was not fitted "
+        "to, with an interval that also takes in the effect. Confirmed: it holds there beside the other reasons, "
+        "allowing for how many were tested (false discovery rate 5%). Days: median from its last date to the index "
+        f"date. A likely proxy travels with it and is seldom shown. Counts under {min_count} are hidden. These are the "
+        "model's reasons, not proof of cause."
     )
-    header = ["Code", "Description", "Shown", "Effect (95% interval)", "Confirmed", "Cases/controls", "Days"]
+    header = [
+        "Code",
+        "Description",
+        "Shown",
+        "Effect",
+        "Held out (95% CI)",
+        "Confirmed",
+        "Cases/controls",
+        "Days",
+    ]
     return Table("Drivers of risk", header, rows, note, 2)
 
 

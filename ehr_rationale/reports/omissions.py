@@ -46,7 +46,7 @@ class _Account:
             if other == token and one in self.shown_tokens:
                 return f"the data cannot tell it from {table['code'][one]}"
         is_rare = (table["patients"][token] or FEW_PATIENTS) < FEW_PATIENTS
-        return "too rare in training to tell" if is_rare else "no effect found, given other facts"
+        return "too rare in training to tell" if is_rare else "no effect found beyond other facts, though it may matter"
 
     def _would_pass(self, score: float, stakes: float) -> bool:
         return abs(score) * stakes > max(self.cutoffs.floor, self.cutoffs.threshold)

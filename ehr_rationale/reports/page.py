@@ -161,17 +161,19 @@ class PatientPage:
         if not self.selects:
             return f"This model reads all {everything}{also}"
         if not self.rationale:
-            return f"Of {everything}, none stood out: this is the usual risk for such patients"
+            return f"Of {everything}, none stood out: this is the risk with no reasons"
         return f"Made from {len(self.rationale)} of {everything}{also}"
 
     @property
     def legend(self) -> str:
         """What the page's terms mean, for those that it uses."""
         verdicts = {reason.confirmed for reason in self.rationale}
+        has_typical = any(reason.typical is not None for reason in self.rationale)
         terms = {
             "The outcome was given no --outcome-name.": not self.names_outcome,
             "Likely means about 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
+            "Typical is this cohort's median, not a normal range.": has_typical,
             f"{CONFIRMED[True]} confirmed on other patients.": True in verdicts,
             f"{CONFIRMED[False]} not confirmed.": False in verdicts,
             "Points are the change if that one reason is taken out; they do not add up to the risk.": (

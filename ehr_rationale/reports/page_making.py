@@ -12,7 +12,7 @@ from ehr_rationale.observer import counted
 from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, names_outcome, risk_of
+from ehr_rationale.reports.wording import cautions, names_outcome, risk_of
 from ehr_rationale.runs.run import CONFIRMED, Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
@@ -29,7 +29,7 @@ Row = dict[str, Any]
 
 
 def _warnings(card: Card, person: Row, prediction: Row, split: str | None) -> list[str]:
-    found = [] if card.outcome.beats_chance else [NO_BETTER_THAN_CHANCE]
+    found = cautions(card)
     if prediction["outside_study"]:
         found.append(f"Outside the study, so the model is not meant for this patient: {prediction['outside_study']}.")
     stand_ins = card.facts.demographics.stand_ins(person["age"], person["sex"])

@@ -1,5 +1,6 @@
 """A cohort as examples: one token for each distinct fact, or for each event as in the paper."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,17 +120,20 @@ class CodeTokenizer:
         return cohort.codes.hstack(self.vocabulary.look_up(cohort.codes.select(FACT), hierarchy))
 
     def encode(self, cohort: Cohort, marks: Marks | None = None) -> Iterator[Encoded]:
-        codes, absurd, unread = self.look_up(cohort), 0, 0
+        codes, absurd, unread = self.look_up(cohort), Counter[str](), 0
         for part in cohort.parts():
             events = self._plausible(part, codes, marks)
-            absurd += len(part.events) - len(events)
+            if len(events) < len(part.events):
+                before, after = (Counter(codes["code"].gather(rows["code_id"])) for rows in (part.events, events))
+                absurd += before - after
             if (newest := self.spec.newest_events) is not None:
                 is_recent = events.select(pl.int_range(pl.len(), 0, -1).over("example") <= newest).to_series()
                 events, unread = events.filter(is_recent), unread + int((~is_recent).sum())
             units = self._units(events, codes)
             yield Encoded(part.examples, events, units, self._examples(part.examples, units))
         if absurd:
-            log.warning("Leaving out %s far beyond any value seen in training.", counted(absurd, "reading"))
+            count, commonest = counted(absurd.total(), "reading"), ", ".join(code for code, _ in absurd.most_common(3))
+            log.warning("Leaving out %s far beyond any value seen in training, chiefly of %s.", count, commonest)
         if unread:
             log.warning("%s older events are not read: this preset takes a patient's newest %s.", f"{unread:,}", newest)
 

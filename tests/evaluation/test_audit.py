@@ -4,8 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ehr_rationale import evaluate, train
+from ehr_rationale import evaluate, explain, predict, train
 from ehr_rationale.evaluation.audit import judged, smuggling
+from ehr_rationale.reports.wording import FAILED_AUDIT
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.rivals import load_rivals
 from ehr_rationale.runs.run import Run
@@ -54,3 +55,13 @@ def test_a_few_patients_pass_nothing_however_many_index_dates_they_have(model_an
 def test_a_format_1_auditor_is_not_called_independent(ehr_rat):
     assert evaluate(FORMAT_1)["faithfulness"]["smuggling"]["verdict"] == "inconclusive"
     assert "not independent" in " ".join(ehr_rat(f"evaluate --run {FORMAT_1}").stdout.split())
+
+
+def test_a_failed_audit_follows_the_model_to_its_readers(small, small_run, monkeypatch, caplog):
+    monkeypatch.setattr("ehr_rationale.evaluation.audit.judged", lambda *_: judged(0.6, 0.8, 0.2, (0.1, 0.3)))
+    monkeypatch.setattr("ehr_rationale.evaluation.audit.MIN_CLASS", 1)
+    run, patient = train(small.cohort, epochs=1), small.cohort["patient_id"][0]
+    assert FAILED_AUDIT in explain(patient, run=run).warnings
+    assert FAILED_AUDIT not in explain(patient, run=small_run).warnings
+    predict(small.cohort, run=run / "model")
+    assert FAILED_AUDIT in caplog.text
