@@ -96,9 +96,15 @@ def _baselines(training: Path, source: Path) -> list[dict[str, Any]]:
         spans = [{"start_token": 0, "end_token": length}]
         return {"docid": name, "hard_rationale_predictions": spans, "soft_rationale_predictions": [1.0] * length}
 
+    classes = {str(label) for label in train_labels}
     return [
-        {"annotation_id": d.id, "classification": str(label), "rationales": [whole(*passage) for passage in d.sources]}
-        for d, label in zip(parts[2], tfidf_labels(texts, train_labels, val_labels), strict=True)
+        {
+            "annotation_id": document.id,
+            "classification": str(label),
+            "classification_scores": {name: float(name == str(label)) for name in classes},
+            "rationales": [whole(*passage) for passage in document.sources],
+        }
+        for document, label in zip(parts[2], tfidf_labels(texts, train_labels, val_labels), strict=True)
     ]
 
 
