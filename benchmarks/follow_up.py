@@ -31,7 +31,8 @@ def simulated(patients: int, seed: int, folder: Path) -> dict[str, float]:
 
 def real(args: argparse.Namespace, folder: Path) -> None:
     design = {"time_to_event": True, "horizon": args.horizon}
-    figures = ehr_rationale.evaluate(ehr_rationale.train(args.cohort, patients=args.patients, out=folder, **design))
+    run = ehr_rationale.train(args.cohort, patients=args.patients, out=folder, **design)
+    figures = ehr_rationale.evaluate(run, min_count=1)  # so that no tenths are joined
     Results().add(beside_rivals(figures))
     print()
     deciles = Results()

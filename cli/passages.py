@@ -25,4 +25,5 @@ def show_passage(page: Passage) -> None:
     out.print(Text(" ").join(pieces), "", sep="\n")
     strongest = sorted(page.rationale, key=lambda phrase: -abs(phrase.effect))[:MOST_PHRASES]
     rows = [[phrase.text[:200], f"{100 * phrase.effect:+.1f}"] for phrase in strongest]
-    show_table(tables.Table("The «marked» phrases that matter most", ["Phrase", "Effect, points"], rows))
+    note = "An effect is what the phrase adds to the probability of the predicted class."
+    show_table(tables.Table("The «marked» phrases that matter most", ["Phrase", "Effect, points"], rows, note))

@@ -19,7 +19,7 @@ from ehr_rationale.evaluation.scored import (
     Scored,
     bootstrap,
 )
-from ehr_rationale.metrics.calibration import Calibration, Flagging, at_thresholds, calibration, risk_groups
+from ehr_rationale.metrics.calibration import Calibration, Flagging, at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
 from ehr_rationale.metrics.incidence import aalen_johansen
 from ehr_rationale.model.censoring import LEFT, OUTCOME, FollowUp
@@ -110,15 +110,33 @@ def _incidence(group: pl.DataFrame, horizon: int) -> float | None:
     return aalen_johansen(days, events == OUTCOME, events == LEFT, horizon)
 
 
-def _deciles(scored: Scored) -> Iterator[Decile]:
-    scores, design = scored.scores, scored.card.settings.design
-    labels, risks, weights = (scores[name].to_numpy() for name in ("label", "risk", "weight"))
+def risk_groups(scores: pl.DataFrame, by: str, min_count: int) -> list[pl.DataFrame]:
+    """Tenths, lowest first. One with few cases or controls joins a neighbour, since its rate would count them."""
+
+    def is_enough(group: pl.DataFrame) -> bool:
+        return bool(group.select(SMALLER_CLASS).item() >= min_count and group["weight"].sum() > 0)
+
+    ordered = scores.sort(by, maintain_order=True)
     bins = int(np.clip(scores["patient_id"].n_unique() // PATIENTS_PER_DECILE, 1, DECILES))
-    has_follow_up = design.time_to_event and "followup_days" in scores.columns
-    for rows in risk_groups(risks, weights, bins):
-        incidence = _incidence(scores[rows], design.horizon or 0) if has_follow_up else None
-        risk, observed = (float(np.average(values[rows], weights=weights[rows])) for values in (risks, labels))
-        yield Decile(risk, observed, incidence)
+    groups: list[pl.DataFrame] = []
+    for rows in np.array_split(np.arange(len(ordered)), bins):
+        too_small = [groups.pop()] if groups and not is_enough(groups[-1]) else []
+        groups.append(pl.concat([*too_small, ordered[rows]]))
+    if len(groups) > 1 and not is_enough(groups[-1]):
+        groups[-2:] = [pl.concat(groups[-2:])]
+    return [group for group in groups if group["weight"].sum() > 0]
+
+
+def weighted_mean(group: pl.DataFrame, column: str) -> float:
+    return float(np.average(group[column].to_numpy(), weights=group["weight"].to_numpy()))
+
+
+def _deciles(scored: Scored, min_count: int) -> Iterator[Decile]:
+    design = scored.card.settings.design
+    has_follow_up = design.time_to_event and "followup_days" in scored.scores.columns
+    for group in risk_groups(scored.scores, "risk", min_count):
+        incidence = _incidence(group, design.horizon or 0) if has_follow_up else None
+        yield Decile(weighted_mean(group, "risk"), weighted_mean(group, "label"), incidence)
 
 
 def _rationales(scores: pl.DataFrame, min_count: int) -> Rationales:
@@ -159,7 +177,7 @@ def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int 
         validation_aucs=dict(scored.validation_aucs),
         prevalence=scored.prevalence,
         min_count=min_count,
-        deciles=list(_deciles(scored)),
+        deciles=list(_deciles(scored, min_count)),
         subgroups=list(subgroups),
         folds=list(_subgroups(banded, FOLD, fitted, thresholds, min_count)) if scored.split == FOLDS else [],
         rationales=_rationales(scores, min_count),

@@ -91,21 +91,6 @@ def calibration(labels: Array, risks: Array, weights: Array) -> Calibration:
     )
 
 
-def risk_groups(risks: Array, weights: Array, bins: int) -> list[Array]:
-    """The rows of equal groups, from the lowest risks to the highest. One with no outcome seen is left out."""
-    return [rows for rows in np.array_split(np.argsort(risks, kind="stable"), bins) if weights[rows].any()]
-
-
-def calibration_curve(labels: Array, risks: Array, weights: Array, bins: int) -> list[dict[str, float]]:
-    return [
-        {
-            "risk": float(np.average(risks[rows], weights=weights[rows])),
-            "observed": float(np.average(labels[rows], weights=weights[rows])),
-        }
-        for rows in risk_groups(risks, weights, bins)
-    ]
-
-
 def at_thresholds(labels: Array, risks: Array, weights: Array, thresholds: Sequence[float]) -> list[Flagging]:
     if not weights.any():
         return [Flagging(threshold) for threshold in thresholds]

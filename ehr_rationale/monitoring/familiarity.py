@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.monitoring.aspects import ANY_FACT, UNKNOWN_FACTS
-from ehr_rationale.monitoring.profile import Profile
+from ehr_rationale.monitoring.aspects import ALL_KINDS, ANY_FACT, UNKNOWN_FACTS
+from ehr_rationale.monitoring.profile import Distribution, Profile
 from ehr_rationale.monitoring.recognition import COVARIATE_KIND, VALUES, kind_of, token_name
 from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import log
@@ -59,6 +59,7 @@ class _Usual:
     unknown: float
     kinds: dict[str, float]
     reliance: dict[str, float] | None = None
+    recency: Distribution | None = None  # of the days since a patient's newest record
     is_measured: bool = True  # otherwise the shares are assumed
 
     @classmethod
@@ -68,7 +69,8 @@ class _Usual:
         found = profile.distributions
         unknown = found["unknown"].get(UNKNOWN_FACTS)
         kinds = {kind: share.mean for kind, share in found["feeds"].items()}
-        return cls(found["volume"][ANY_FACT].mean, unknown.mean if unknown else 0, kinds, profile.reliance)
+        with_codes, recency = found["volume"][ANY_FACT].mean, found["recency"].get(ALL_KINDS)
+        return cls(with_codes, unknown.mean if unknown else 0, kinds, profile.reliance, recency)
 
     @classmethod
     def _assumed(cls, tokenizer: CodeTokenizer) -> "_Usual":
@@ -144,6 +146,21 @@ def _absent_kinds(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
             )
 
 
+def _late_feed(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
+    days = tally.recorded["days"].drop_nulls().to_numpy()
+    if usual.recency is None or not len(days):
+        return
+    recency, patients = usual.recency, tally.recorded["example"].n_unique()
+    older = [count for cut, count in zip(recency.cuts, recency.above, strict=True) if cut < days.min()]
+    newer_share = 1 - min(older, default=recency.patients) / recency.patients
+    if _shortfall(0, patients, newer_share)[1]:
+        yield Doubt(
+            f"Nobody has a record in the {days.min() - 1:,} days before the index date, though {newer_share:.0%} or "
+            "more did in training. If the feed is late, the risks will be wrong; check --index-date.",
+            is_grave=False,
+        )
+
+
 def _other_units(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
     valued = tally.facts.drop_nulls("value").group_by("code_id").len()
     strange = tally.codes.drop_nulls("usual_token").join(valued, on="code_id").sort("code_id")
@@ -184,7 +201,7 @@ def _other_scales(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
 
 def doubts(tally: Tally, profile: Profile | None) -> list[Doubt]:
     usual = _Usual.of(profile, tally.tokenizer)
-    checks = (_unknown_codes, _empty_histories, _absent_kinds, _other_units, _other_scales)
+    checks = (_unknown_codes, _empty_histories, _absent_kinds, _late_feed, _other_units, _other_scales)
     return [doubt for check in checks for doubt in check(tally, usual)]
 
 

@@ -18,9 +18,9 @@ EVENT_LOSSES = MISDATED, PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED
     "placeholder date or before birth", "patient left out", "on or after the index date", "in the gap",
     "before the look-back", "excluded code", "repeat of the same event",
 )  # fmt: skip
-_ABSENT = NOT_LISTED, NO_INDEX, UNBORN, DEAD, NOT_ENROLLED = (
+_ABSENT = NOT_LISTED, NO_INDEX, UNBORN, DEAD, NOT_ENROLLED, LEFT_AT_INDEX = (
     "not in the list of patients", "no index date", "not yet born at the index date", "died before the index date",
-    "not enrolled through the look-back",
+    "not enrolled through the look-back", "not enrolled on the index date",
 )  # fmt: skip
 _OUTSIDE = NO_AGE, AGE_LIMIT, NOT_INCLUDED, EXCLUDED_BY_RULE, PREVALENT = (
     "age unknown", "outside the age limits", "fails an inclusion rule", "meets an exclusion rule",

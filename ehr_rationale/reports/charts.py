@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.evaluation.performance import risk_groups, weighted_mean
 from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES, SCREEN
 from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored
-from ehr_rationale.metrics.calibration import at_thresholds, calibration_curve
+from ehr_rationale.metrics.calibration import at_thresholds
 from ehr_rationale.reports.value_curves import ValueCurve
 from ehr_rationale.reports.wording import printable
 
@@ -66,12 +67,12 @@ def _discrimination(scores: pl.DataFrame, styles: Styles, min_count: int) -> tup
     return roc, precision
 
 
-def _calibration(scores: pl.DataFrame, styles: Styles, groups: int) -> Any:
+def _calibration(scores: pl.DataFrame, styles: Styles, min_count: int) -> Any:
     axes = _axes("Predicted risk", "Observed rate")
     for name, style in styles.items():
-        labels, risks, weights = (scores[column].to_numpy() for column in ("label", name, "weight"))
-        curve = pl.DataFrame(calibration_curve(labels, risks, weights, groups))
-        axes.plot(curve["risk"], curve["observed"], marker="o", markersize=4, **style)
+        groups = risk_groups(scores, name, min_count)
+        risks, observed = ([weighted_mean(group, column) for group in groups] for column in (name, "label"))
+        axes.plot(risks, observed, marker="o", markersize=4, **style)
     top = min(1, max(axes.get_xlim()[1], axes.get_ylim()[1]))
     axes.plot([0, top], [0, top], label="Perfect", **_GUIDE)
     return axes
@@ -90,7 +91,7 @@ def _decision(scores: pl.DataFrame, styles: Styles) -> Any:
     return axes
 
 
-def performance_charts(scored: Scored, risk_groups: int, min_count: int) -> dict[str, str]:
+def performance_charts(scored: Scored, min_count: int) -> dict[str, str]:
     """The model, beside the rival that did best on validation among those that give risks and are no part of it."""
     styles: Styles = {"risk": {"label": "Model", "color": BLUE, "linewidth": 2}}
     rivals = [name for name in scored.rivals if name in IS_RISK and name != SCREEN]
@@ -99,7 +100,7 @@ def performance_charts(scored: Scored, risk_groups: int, min_count: int) -> dict
     roc, precision = _discrimination(scored.scores, styles, min_count)
     charts = {
         "ROC curve": roc,
-        "Calibration": _calibration(scored.scores, styles, risk_groups),
+        "Calibration": _calibration(scored.scores, styles, min_count),
         "Precision and recall": precision,
         "Decision curve": _decision(scored.scores, styles),
     }

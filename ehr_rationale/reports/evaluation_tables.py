@@ -72,7 +72,7 @@ def deciles(figures: Figures) -> Table:
     ]
     is_known = [row["aalen_johansen"] is not None for row in figures["deciles"]]
     rows = rows if any(is_known) and can_count_cases(figures) else []
-    note = "Aalen-Johansen is Kaplan-Meier with death as a competing event."
+    note = "Tenths with few cases are joined. Aalen-Johansen is Kaplan-Meier with death as a competing event."
     if not all(is_known):
         note += " It is missing where nobody was followed to the horizon, and there the weighted rate says little."
     return Table(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE
@@ -129,9 +130,11 @@ class Methods:
         if self._training.recipe != "necessity":
             yield "The screen's score for each fact is one of the networks' inputs."
             return
-        kept = int(read_screen(self.run.model_folder).weights.any(1).sum())
+        weights = read_screen(self.run.model_folder).weights
+        kept = weights[weights.any(1)]
         yield (
-            f"It gave {kept:,} of them a weight, their own or their category's. "
+            f"It kept {counted(len(np.unique(kept, axis=0)), 'distinct effect')}, which {len(kept):,} of them have as "
+            "their own or as their category's. "
             "Only a patient's strongest such facts, their shortlist, can become reasons."
         )
 

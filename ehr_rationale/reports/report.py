@@ -75,13 +75,15 @@ class Report:
             )
         if self.run.card.settings.training.selects:
             used, recorded = shown["mean_codes"], shown["mean_history_codes"]
-            yield f"On average, a risk is made from {used:.1f} of a patient's {recorded:.1f} facts."
+            empty = f", and {percent(shown['empty_share'])} of pages have none" if shown["empty_share"] else ""
+            yield f"On average, a risk is made from {used:.1f} of a patient's {recorded:.1f} facts{empty}."
         if self.drivers:
             confirmed = [row for row in self.drivers if row["confirmed"]]
             carried = sum(row["shown"] for row in confirmed) / self._reasons_shown
+            tested = sum(row["q_value"] is not None for row in self.drivers)
             yield (
-                f"Of {counted(len(self.drivers), 'driver')}, {len(confirmed):,} held on patients that the model was "
-                f"not fitted to. Those give {percent(carried)} of the reasons."
+                f"Of {counted(len(self.drivers), 'driver')}, {tested:,} could be tested, and {len(confirmed):,} held "
+                f"on patients that the model was not fitted to. Those give {percent(carried)} of the reasons."
             )
         if dropped := figures["dropped"]:
             yield f"The model never reads {counted(len(dropped), 'fact')} whose effect differed between sites."
@@ -117,8 +119,7 @@ class Report:
         return [warning for warning, is_true in applies.items() if is_true]
 
     def charts(self) -> dict[str, str]:
-        groups = len(self.figures["deciles"])
-        return performance_charts(self.scored, groups, self.min_count) if self._can_count_cases else {}
+        return performance_charts(self.scored, self.min_count) if self._can_count_cases else {}
 
     def value_charts(self) -> list[tuple[str, str]]:
         curves = value_curves(self.scored, self.run.tokenizer, self.drivers, self.min_count)

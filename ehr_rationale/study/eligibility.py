@@ -117,7 +117,11 @@ class Eligibility:
         # A prediction made at a time of day has the next day as its index date, and may precede a death that evening.
         is_timed = pl.col("prediction_time").is_not_null() if "prediction_time" in examples else pl.lit(False)
         yield Criterion(flow.DEAD, pl.col("death") < pl.col("index_date") - pl.duration(days=is_timed.cast(pl.Int32)))
-        yield Criterion(flow.NOT_ENROLLED, pl.col("covered_to").is_null())
+        is_uncovered = pl.col("covered_to").is_null()
+        if self._purpose.makes_labels:
+            to_the_eve = covered_to(examples, self._spans, self._design, pl.col("index_date") - pl.duration(days=1))
+            yield Criterion(flow.LEFT_AT_INDEX, is_uncovered & to_the_eve.is_not_null())
+        yield Criterion(flow.NOT_ENROLLED, is_uncovered)
 
     def _about_the_past(self, examples: pl.DataFrame, claims: pl.DataFrame) -> Iterator[Criterion]:
         design, age = self._design, pl.col("age")

@@ -10,6 +10,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_me
 from sksurv.util import Surv
 
 from ehr_rationale import drivers, evaluate
+from ehr_rationale.evaluation.performance import risk_groups
 from ehr_rationale.metrics.calibration import at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.incidence import aalen_johansen
@@ -70,9 +71,17 @@ def test_evaluate_finds_what_full_follow_up_would_have(followed, followed_run):
     assert figures["baselines"]["trees"]["auc"] == pytest.approx(roc_auc_score(truth["label"], trees), abs=0.03)
     for rate in (figures["calibration"]["observed_rate"], trees.mean()):
         assert rate == pytest.approx(truth["label"].mean(), abs=0.04)
-    followed_up = [row for row in figures["deciles"] if row["aalen_johansen"] is not None]
+    tenths = evaluate(followed_run, min_count=1)["deciles"]
+    followed_up = [row for row in tenths if row["aalen_johansen"] is not None]
     assert len(followed_up) >= 8
     assert np.mean([abs(row["observed"] - row["aalen_johansen"]) for row in followed_up]) < 0.03
+
+
+def test_no_group_of_risk_has_a_rate_that_counts_a_few_cases():
+    labels = [number in (3, *range(150, 165), *range(450, 495)) for number in range(500)]
+    scores = pl.DataFrame({"patient_id": range(500), "risk": range(500), "label": labels, "weight": 1.0})
+    groups = risk_groups(scores.cast({"label": pl.Int8}), "risk", min_count=11)
+    assert [(len(group), group["label"].sum()) for group in groups] == [(200, 16), (300, 45)]
 
 
 def test_drivers_count_those_who_left_as_neither_cases_nor_controls(followed, followed_run):

@@ -130,3 +130,9 @@ def test_a_table_without_an_index_date_keeps_births_and_deaths_and_says_what_it_
     study = prepare(table, **STUDY).cohort
     assert study.select("patient_id", "age").rows() == [("a", 70)]
     assert not {"birth_date", "death_date"} & set(study.columns)
+
+
+def test_leaving_on_the_eve_of_the_index_date_is_not_blamed_on_the_look_back(write):
+    spans = write("patient_id,start_date,end_date a,2019-01-01, b,2019-01-01,2020-12-31", "spans.csv")
+    flow = prepare(write(CLAIMS), enrolment=spans, **STUDY).flow
+    assert flow.filter("lost", unit="patients")["step"].to_list() == ["not enrolled on the index date"]

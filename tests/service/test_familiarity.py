@@ -39,6 +39,11 @@ def test_like_patients_get_no_warning(month, model, size, caplog):
     assert not caplog.text
 
 
+def test_a_late_feed_is_warned_of(month, model, caplog):
+    predict(first(month, 100).with_columns(pl.col("index_date").dt.offset_by("90d")), run=model)
+    assert "If the feed is late" in caplog.text
+
+
 def test_many_unknown_codes_are_warned_of(month, model, caplog):
     is_strange = pl.col("patient_id").str.contains("[0-3]$")
     system = pl.when(is_strange).then(pl.lit("READ")).otherwise("code_system")
