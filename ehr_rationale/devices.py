@@ -1,7 +1,7 @@
 """Where the networks run. Apple's MPS is untested here, so it is used only when asked for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -13,7 +13,11 @@ VARIABLE = "EHR_RAT_DEVICE"
 
 
 def chosen_device() -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "cpu": lambda: True, "mps": torch.backends.mps.is_available}
+    available: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "cpu": lambda: True,
+        "mps": torch.backends.mps.is_available,
+    }
     name = os.environ.get(VARIABLE, "").strip().lower() or ("cuda" if torch.cuda.is_available() else "cpu")
     if name not in available or not available[name]():
         present = " or ".join(other for other, is_there in available.items() if is_there())

@@ -29,7 +29,7 @@ from ehr_rationale.vocab.systems import COVARIATE, KEY
 from ehr_rationale.vocab.terminology import TERMS, Terminology
 
 HISTORY, STUDY = "history", "study"
-EVENT = pl.Schema({"date": pl.Date, "code": pl.String, "code_system": pl.String, "unit": pl.String, **READINGS})
+EVENT = pl.Schema({"date": pl.Date(), **dict.fromkeys(("code", "code_system", "unit"), pl.String()), **READINGS})
 _PERSON = {name: COHORT[name] for name in ("patient_id", "index_date", "age", "sex")}
 _CODE = [*KEY, "unit"]
 _NOT_HISTORIES = "X must be the table that `histories` gives, or some of its rows"
@@ -89,7 +89,7 @@ class Rows:
     def of(cls, frame: Any) -> Self:
         try:
             table = pl.from_pandas(frame) if hasattr(frame, "reset_index") else pl.DataFrame(frame)
-            table = table.cast(_PERSON | {HISTORY: pl.List(pl.Struct(EVENT))})
+            table = table.cast(pl.Schema({**_PERSON, HISTORY: pl.List(pl.Struct(EVENT))}))
             studies = [Study.model_validate_json(text) for text in table[STUDY].unique().sort()]
         except (TypeError, ValueError, ValidationError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{_NOT_HISTORIES}, with the columns {', '.join([*_PERSON, HISTORY, STUDY])}.") from error

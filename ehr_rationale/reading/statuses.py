@@ -34,9 +34,9 @@ def reversed_rows(fields: Fields, rows: pl.LazyFrame) -> pl.Series:
     claim = {"patient": fields.column("patient_id"), "claim": fields.column("claim_id") if has_id else pl.col("__date")}
     line = {"codes": pl.concat_str(codes, separator="|", ignore_nulls=True)}
     line |= {"amount": fields.number("cost").abs()} if columns.has("cost") else {}
-    keys, about = [*claim, *line], claim | line
-    reversals = fields.collect(rows.filter(is_among(fields, statuses)).group_by(**about).agg(reversals=pl.len()))
-    standing = rows.filter(~is_among(fields, columns.dropped)).select(ROW, **about)
+    keys, about = [*claim, *line], [column.alias(name) for name, column in (claim | line).items()]
+    reversals = fields.collect(rows.filter(is_among(fields, statuses)).group_by(about).agg(reversals=pl.len()))
+    standing = rows.filter(~is_among(fields, columns.dropped)).select(ROW, *about)
     lines = fields.collect(standing.join(reversals.lazy(), on=list(claim), how="semi")).sort(ROW)
     matched = lines.join(reversals, on=keys, nulls_equal=True, maintain_order="left")
     if not has_id:

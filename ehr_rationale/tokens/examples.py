@@ -67,7 +67,7 @@ class Examples:
     @classmethod
     def of(cls, tokens: Mapping[str, Array] | TokenStore, lengths: Array, labels: Array, **given: Array) -> "Examples":
         count, lengths = len(lengths), lengths.astype(np.int64)
-        usual = {
+        usual: dict[str, Array] = {
             "weights": np.ones(count, np.float32),
             "context": np.zeros((count, CONTEXT), np.float32),
             "queries": np.zeros((count, 0), np.int64),

@@ -23,7 +23,7 @@ from ehr_rationale.tokens.marks import Marks
 from ehr_rationale.tokens.spec import Demographics, FactSpec
 from ehr_rationale.tokens.store import TokenStore
 from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, START, WILDCARD, Hierarchy, Vocabulary
-from ehr_rationale.vocab.systems import DIAGNOSES, KEY
+from ehr_rationale.vocab.systems import DIAGNOSES, KEY, SUMMED
 
 THIN_QUANTILE, THIN_CODES = 0.05, 3
 
@@ -160,7 +160,7 @@ class CodeTokenizer:
             events = events.with_columns(value=pl.lit(None, pl.Float64))
         tokens = codes["token"].gather(events["code_id"])
         is_plausible = readings.plausible(events["value"], tokens, self.vocabulary.scales)
-        is_exempt = (codes["unseen"] | (codes["code_system"] == readings.SUMMED)).gather(events["code_id"])
+        is_exempt = (codes["unseen"] | (codes["code_system"] == SUMMED)).gather(events["code_id"])
         return events.filter(is_plausible | is_exempt)
 
     def _units(self, events: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:

@@ -36,7 +36,7 @@ def plausible(values: pl.Series, tokens: pl.Series, scales: Mapping[int, Scale])
     limits = np.full((max(tokens.to_numpy().max(initial=0), *scales) + 1, 2), [-np.inf, np.inf])
     limits[list(scales)] = [scale.limits for scale in scales.values()]
     low, high = limits[tokens.to_numpy()].T
-    return ((values >= low) & (values <= high)).fill_null(True)
+    return values.is_between(pl.Series(low), pl.Series(high)).fill_null(True)
 
 
 def reading_features(units: pl.DataFrame, scales: Mapping[int, Scale]) -> dict[str, Array]:

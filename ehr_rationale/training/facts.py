@@ -76,7 +76,8 @@ class FactFit:
         cls, cohort: Cohort, settings: Settings, observer: Observer, marks: Marks | None, folder: Path | None
     ) -> "FactFit":
         """As far as the screen. Given a folder, tokens wait there and not in memory."""
-        training, earlier = settings.training, {}
+        training = settings.training
+        earlier: dict[int, float] = {}
         observer.begin("Encoding histories")
         pretrained = CodeVectors.load(Path(training.facts.pretrained)) if training.facts.pretrained else None
         tokenizer = CodeTokenizer.fit(cohort, training, pretrained)
@@ -128,7 +129,7 @@ class FactFit:
         """With the trained method, calibrated."""
         rows, splits = self.rows(VAL), self.splits
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:CALIBRATION_EXAMPLES])
-        val, screen = self.examples.take(rows), self.screening and self.screening.screen
+        val, screen = self.examples.take(rows), self.screening.screen if self.screening else None
         with threads_for(self.settings.training.network):
             shown = method.rationales(val)
             logits = method.logits(shown)
@@ -140,7 +141,7 @@ class FactFit:
             base_rate=float(sum(p.weights @ p.labels for p in splits) / sum(p.weights.sum() for p in splits)),
             prevalence=self.settings.training.prevalence,
             screen=screen,
-            expected=self.screening and Expected(self.screening.risks(val), training_share),
+            expected=Expected(self.screening.risks(val), training_share) if self.screening else None,
             earlier=self.earlier,
         )
         card = Card(

@@ -13,7 +13,8 @@ from ehr_rationale.devices import chosen_device, process_count
 from ehr_rationale.errors import EhrRatError
 from ehr_rationale.settings.training import Training
 
-T, Job = TypeVar("T"), TypeVar("Job")
+T = TypeVar("T")
+Job = TypeVar("Job")
 # The others wait while the main process prepares a large cohort.
 PATIENCE = dt.timedelta(hours=6)
 

@@ -54,7 +54,7 @@ def share_of(batch: Batch, accelerator: Accelerator) -> Batch:
 def batch_loss(objective: nn.Module, batch: Batch, accelerator: Accelerator) -> Tensor:
     """Its gradient, averaged over the processes, is that of the whole batch's mean loss, however it divides."""
     loss: Tensor = objective(share_of(batch, accelerator).to(accelerator.device))
-    return loss * accelerator.num_processes / len(batch)
+    return loss * int(accelerator.num_processes) / len(batch)
 
 
 def _parameter_groups(networks: Sequence[nn.Module], settings: Training) -> list[dict[str, Any]]:

@@ -35,7 +35,7 @@ class Screen:
     def terms(self, examples: Examples) -> Array:
         """[tokens] in log odds."""
         ids = examples.column(ID)
-        has_term = self.weights.any(1)[ids]
+        has_term = np.asarray(self.weights.any(1))[ids]
         tokens, terms = examples.keep(has_term).columns(), np.zeros(len(ids), np.float32)
         used = (
             (basis, weights) for basis, weights in zip(BASES.values(), self.weights.T, strict=True) if weights.any()
