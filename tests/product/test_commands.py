@@ -108,7 +108,7 @@ def test_predict_on_the_day_after_an_extract_scores_all_its_living_members(desig
     ]
     write(" ".join(["patient_id,start_date,end_date,death_date", *members]), "extract/members.csv")
     assert predict("extract", run=designed, index_date="2030-01-01")["patient_id"].to_list() == ["ill", "well"]
-    assert "1 patients are left out" in caplog.text
+    assert "Leaving out 1 patient:" in caplog.text
 
 
 def test_meds_evaluation_accepts_the_predictions(planted, run, ehr_rat):

@@ -33,6 +33,14 @@ class Interrupter(Observer):
             (self._act or (lambda: signal.raise_signal(signal.SIGINT)))()
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell's background job ignores SIGINT, and so would these tests when run as one."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def weights(run):
     return (Path(run) / "model/weights.safetensors").read_bytes()
 
