@@ -74,6 +74,11 @@ def _vectors(vocabulary: Vocabulary, pretrained: CodeVectors) -> Array:
     return np.asarray(np.pad(pretrained.vectors, ((1, 0), (0, 0)))[nearest])
 
 
+def _counts_by_code(events: pl.DataFrame, codes: pl.DataFrame) -> Counter[str]:
+    named = codes["code"].gather(events["code_id"]).to_frame()
+    return Counter(dict(named.group_by("code", maintain_order=True).len().rows()))
+
+
 @dataclass(frozen=True)
 class CodeTokenizer:
     vocabulary: Vocabulary
@@ -124,8 +129,7 @@ class CodeTokenizer:
         for part in cohort.parts():
             events = self._plausible(part, codes, marks)
             if len(events) < len(part.events):
-                before, after = (Counter(codes["code"].gather(rows["code_id"])) for rows in (part.events, events))
-                absurd += before - after
+                absurd += _counts_by_code(part.events, codes) - _counts_by_code(events, codes)
             if (newest := self.spec.newest_events) is not None:
                 is_recent = events.select(pl.int_range(pl.len(), 0, -1).over("example") <= newest).to_series()
                 events, unread = events.filter(is_recent), unread + int((~is_recent).sum())
