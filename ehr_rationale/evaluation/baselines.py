@@ -42,7 +42,8 @@ def _incumbent(people: pl.DataFrame) -> pl.Series | None:
     if INCUMBENT not in people.columns or not people[INCUMBENT].count():
         return None
     if missing := people[INCUMBENT].null_count():
-        whose = counted(missing, f"{people['split'][0]} patient" if "split" in people.columns else "patient")
+        splits = people["split"].drop_nulls().unique().to_list() if "split" in people.columns else []
+        whose = counted(missing, f"{splits[0]} patient" if len(splits) == 1 else "patient")
         log.warning("The incumbent score is missing for %s, and its median stands in.", whose)
     return people[INCUMBENT].fill_null(people[INCUMBENT].median())
 
