@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from ehr_rationale import InputError, train
-from ehr_rationale.model.networks import pretrained
+from ehr_rationale.model.networks import pretrained, windows
 from ehr_rationale.model.networks.batch import collate
 from ehr_rationale.model.networks.blueprint import Blueprint
 from ehr_rationale.model.networks.encoder import Encoder
@@ -118,12 +118,15 @@ def test_a_query_that_comes_last_is_the_second_of_a_pair_of_texts(saved):
     assert_close(found.tokens, own[:, 1 : LENGTH + 1])
 
 
-def test_scoring_a_few_windows_at_a_time_changes_nothing(saved, monkeypatch):
-    monkeypatch.setattr(pretrained, "CACHED_TOKENS", 20)
-    encoder, batch = encoder_of(saved("bert"), window=8), batch_of(pieces(0, 11), pieces(1, 30))
-    at_once = encoder(batch)
+@pytest.mark.parametrize("family", FAMILIES | HARD_MASKS_ONLY)
+def test_the_short_cuts_of_scoring_change_nothing(family, saved, monkeypatch):
+    monkeypatch.setattr(windows, "CACHED_TOKENS", 20)
+    encoder, batch = encoder_of(saved(family), method="full", window=8), batch_of(pieces(0, 11), pieces(1, 30))
+    as_in_training = encoder(batch)
     with torch.no_grad():
-        assert_close(encoder(batch).tokens, at_once.tokens)
+        scored = encoder(batch)
+    assert_close(scored.tokens[batch.real], as_in_training.tokens[batch.real])
+    assert_close(scored.pooled, as_in_training.pooled)
 
 
 def test_only_the_tuned_layers_learn(saved):

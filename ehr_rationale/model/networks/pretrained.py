@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
+from transformers.initialization import no_init_weights
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.model.networks.bert import Windows
 from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.model.networks.kernels import quick_scoring
 from ehr_rationale.model.networks.soft_masks import soft_mask
 from ehr_rationale.model.networks.vetting import vet
 from ehr_rationale.settings.training import Training
-
-# On a CPU, activations for more tokens than this fall out of the cache, and every layer waits for memory.
-CACHED_TOKENS = 1024
 
 
 def _fetch(kind: Any, name: str, **options: Any) -> Any:
@@ -57,7 +56,8 @@ class PretrainedEncoder(nn.Module):
         if source:
             self.model = _fetch(AutoModel, source, config=config, dtype=torch.float32)
         else:
-            self.model = AutoModel.from_config(config, dtype=torch.float32)
+            with no_init_weights():
+                self.model = AutoModel.from_config(config, dtype=torch.float32)
         if hasattr(self.model, "pooler"):
             self.model.pooler = None
         # ELECTRA and ALBERT take narrower vectors than they give.
@@ -94,16 +94,10 @@ class PretrainedEncoder(nn.Module):
 
     def forward(self, windows: Windows) -> Tensor:
         """[N, L, width]"""
-        if torch.is_grad_enabled() or not windows.mask.is_cpu:
-            return self._read(windows)
-        at_once = max(1, CACHED_TOKENS // windows.mask.shape[1])
-        chunks = zip(*(values.split(at_once) for values in windows[:4]), strict=True)
-        return torch.cat([self._read(Windows._make((*chunk, windows.is_soft))) for chunk in chunks])
-
-    def _read(self, windows: Windows) -> Tensor:
         inputs = {"inputs_embeds": windows.vectors, "position_ids": windows.positions + self._first_position}
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = windows.segments
         accepted = {name: value for name, value in inputs.items() if name in self._accepted}
-        with soft_mask(self.model, windows) if windows.is_soft else nullcontext(windows.mask.long()) as mask:
+        masking = soft_mask(self.model, windows) if windows.is_soft else nullcontext(windows.mask.long())
+        with masking as mask, quick_scoring(windows.vectors):
             return self.model(**accepted, attention_mask=mask).last_hidden_state  # type: ignore[no-any-return]
