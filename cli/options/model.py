@@ -35,6 +35,7 @@ training = together(
         "--rationale-unit", type=click.Choice(["auto", "word", "sentence"]), help="What is selected from text."
     ),
     click.option("--shortlist", type=int, metavar="N", help="Read only the N sentences that best match the query."),
+    click.option("--matcher", metavar="NAME", help="A sentence encoder, to match sentences by meaning. Or none."),
     click.option("--query-side", type=click.Choice(["auto", "first", "last"]), help="Where the encoder sees a query."),
     click.option("--sentence-window", type=int, metavar="N", help="Word pieces read at once, with sentences."),
     click.option("--tuned-layers", type=int, metavar="N", help="Train only a text encoder's top N layers."),

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.api.text_scoring import require_labels, results, scored, warn_of_one_class
+from ehr_rationale.devices import chosen_device
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.eraser import label_figures
 from ehr_rationale.exports import write_frames
@@ -17,6 +18,8 @@ from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.model.networks.matcher import Matcher
+from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, pretrained_config
 from ehr_rationale.model.outcome import Outcome
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.documents import Document, read_documents
@@ -30,20 +33,21 @@ from ehr_rationale.tokens.examples import Splits
 from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces, marks_are_sentences
 from ehr_rationale.training.fitting import TrainingInput
 
-# Positions kept free for the start token, and for encoders that do not count from zero.
-SPARE_POSITIONS = 3
 MANY_QUERIES = 20
 SAVED_FIELDS = ("id", "words", "query", "label", "split", "sentence_starts")
 
 
-def _settled(text: TextSettings, train: list[Document], config: Any) -> TextSettings:
+def _settled(training: Training, train: list[Document], config: Any) -> TextSettings:
     """With each `auto` replaced. An entailment model was trained with its premise first and its hypothesis last."""
     is_entailment = any("entail" in str(name).lower() for name in config.id2label.values())
     found = {
         "rationale_unit": "sentence" if marks_are_sentences(train) else "word",
         "query_side": "last" if is_entailment else "first",
     }
-    return text.model_copy(update={name: value for name, value in found.items() if getattr(text, name) == "auto"})
+    text = training.text
+    text = text.model_copy(update={name: value for name, value in found.items() if getattr(text, name) == "auto"})
+    matches_sentences = training.method == "expred" and text.rationale_unit == "sentence"
+    return text if matches_sentences else text.model_copy(update={"matcher": None})
 
 
 def _with_window(training: Training, splits: Splits, config: Any) -> Training:
@@ -58,14 +62,13 @@ class TextTask:
         self._source, self._settings = source, settings
 
     def read(self, space: Workspace, observer: Observer) -> TrainingInput:
-        from ehr_rationale.model.networks.pretrained import pretrained_config
-
         observer.begin("Reading documents")
         classes, training = self._read_documents(), self._settings.training
         encoder = str(training.network.encoder)
         pieces, config = load_pieces(encoder), pretrained_config(encoder, training.network.dropout)
-        training = training.model_copy(update={"text": _settled(training.text, self._parts[TRAIN], config)})
-        self._tokenizer = TextTokenizer(pieces, classes, training.text)
+        training = training.model_copy(update={"text": _settled(training, self._parts[TRAIN], config)})
+        matcher = Matcher(training.text.matcher, chosen_device()) if training.text.matcher else None
+        self._tokenizer = TextTokenizer(pieces, classes, training.text, matcher)
         self._tokenizer.labels(self._documents)
         splits = Splits(*(self._tokenizer.examples(self._parts[split]) for split in (TRAIN, VAL)))
         training = _with_window(training, splits, config)
@@ -95,8 +98,8 @@ class TextTask:
             return
         if settled.selects_sentences:
             log.warning("The marks are whole sentences, so sentences are selected, in windows of sentence_window.")
-        elif asked.text.shortlist or asked.text.sentence_window != TextSettings().sentence_window:
-            log.warning("shortlist and sentence_window do not apply: the marks are not whole sentences.")
+        elif asked.text.shortlist or asked.text.matcher or asked.text.sentence_window != TextSettings().sentence_window:
+            log.warning("shortlist, matcher and sentence_window do not apply: the marks are not whole sentences.")
 
     def close(self) -> None:
         """Nothing runs in the background."""

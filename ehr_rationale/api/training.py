@@ -23,6 +23,7 @@ from ehr_rationale.runs.run import FINISHED, MODEL, SUMMARY, Run
 from ehr_rationale.runs.workspace import Workspace, claim, unfinished
 from ehr_rationale.settings import Settings, chosen_settings, resolve, warn_of_idle_settings
 from ehr_rationale.tokens.examples import SCREENED
+from ehr_rationale.tokens.matching import LIKENESS
 from ehr_rationale.training.fitting import TrainingInput, fit_method
 from ehr_rationale.training.processes import new_accelerator, on_main
 
@@ -127,8 +128,8 @@ def _read(task: Task, space: Workspace, sources: Sources, settings: Settings, ob
     given = task.read(space, observer)
     digest = hashlib.sha256(task.identity().encode())
     for block in (block for examples in given.splits for block in examples.blocks()):
-        # The screen's scores may differ in their last digit from one machine to the next.
-        tokens = [block.column(name) for name in block.store.columns if name not in SCREENED]
+        # The screen's and the matcher's scores may differ in their last digit from one machine to the next.
+        tokens = [block.column(name) for name in block.store.columns if name not in (*SCREENED, *LIKENESS)]
         for values in (*tokens, block.lengths, block.labels, block.context, block.queries, block.sites):
             digest.update(values.tobytes())
     space.require_same_data(digest.hexdigest())

@@ -20,7 +20,7 @@ from ehr_rationale.runs.cards import MANIFEST, VOCABULARY, is_format_1, read_car
 from ehr_rationale.tokens.facts import CodeTokenizer
 from ehr_rationale.tokens.words import TextTokenizer, load_pieces
 
-WEIGHTS, ENCODER, PIECES = "weights.safetensors", "encoder.json", "tokenizer"
+WEIGHTS, ENCODER, PIECES, MATCHER = "weights.safetensors", "encoder.json", "tokenizer", "matcher"
 
 
 def _arrays(model: Model) -> dict[str, Array]:
@@ -47,6 +47,8 @@ def save_model(model: Model, folder: Path) -> None:
             model.tokenizer.vocabulary.table.write_parquet(draft)
     else:
         model.tokenizer.pieces.save_pretrained(folder / PIECES)
+        if model.tokenizer.matcher is not None:
+            model.tokenizer.matcher.save(folder / MATCHER)
     names = (path.relative_to(folder) for path in folder.rglob("*"))
     files = [folder / name for name in names if name != Path(MANIFEST) and not name.parts[0].startswith(".")]
     seal(folder / MANIFEST, files, {"card": model.card.model_dump(mode="json")})
@@ -66,14 +68,22 @@ def _under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
     return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
 
+def _text_tokenizer(folder: Path, card: Card, device: torch.device) -> TextTokenizer:
+    from ehr_rationale.model.networks.matcher import Matcher
+
+    settings = card.settings.training.text
+    matcher = Matcher(folder / MATCHER, device) if settings.matcher else None
+    return TextTokenizer(load_pieces(folder / PIECES), card.classes, settings, matcher)
+
+
 def load_model(folder: Path, device: torch.device | None = None) -> Model:
-    card = read_card(folder)
+    card, device = read_card(folder), device or chosen_device()
     arrays, training, config = _read_arrays(folder, card), card.settings.training, None
     tokenizer: CodeTokenizer | TextTokenizer
     if card.kind == "codes":
         tokenizer = CodeTokenizer(read_vocabulary(folder), card.facts, arrays.get("pretrained"))
     else:
-        tokenizer = TextTokenizer(load_pieces(folder / PIECES), card.classes, training.text)
+        tokenizer = _text_tokenizer(folder, card, device)
     if training.network.encoder is not None:
         from ehr_rationale.model.networks.pretrained import saved_config
 
@@ -82,4 +92,4 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     interactions = screen.interactions if screen else None
     method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config, None, interactions))
     method.load_state_dict({name: torch.tensor(values) for name, values in _under("method.", arrays).items()})
-    return Model(card, tokenizer, method.to(device or chosen_device()).eval(), screen)
+    return Model(card, tokenizer, method.to(device).eval(), screen)

@@ -15,7 +15,7 @@ _TEXT = {
 # For documents that each come with a question or a statement to check. The encoder has already learned entailment.
 _QUERIES = {
     "encoder": "cross-encoder/nli-deberta-v3-xsmall", "rationale_unit": "sentence", "explainer_epochs": 0,
-    "tuned_layers": 6, "pooling": "start", "epochs": 1, "batch_size": 16,
+    "tuned_layers": 6, "pooling": "start", "epochs": 1, "batch_size": 16, "matcher": _TEXT["encoder"],
 }  # fmt: skip
 _PAPERS = {
     "token_per": "event", "codes_only": True, "share_eras": False, "hierarchy": False, "keep_positions": True,

@@ -43,9 +43,9 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
     if text and training.text.rationale_unit == "sentence":
         yield ["window"], "sentences are read in windows of sentence_window"
     if text and training.method != "expred":
-        yield ["shortlist"], f"{method} does not use it"
+        yield ["shortlist", "matcher"], f"{method} does not use it"
     if text and training.text.rationale_unit == "word":
-        yield ["shortlist", "sentence_window"], "words are selected, not sentences"
+        yield ["shortlist", "matcher", "sentence_window"], "words are selected, not sentences"
 
 
 def idle_settings(training: Training, text: bool) -> dict[str, str]:

@@ -24,6 +24,11 @@ def _as_tuple(value: Any) -> Any:
     return (value,) if isinstance(value, int | float) else value
 
 
+def _unless_none(value: Any) -> Any:
+    """A flag or a config file has no other way to undo a preset."""
+    return None if str(value).casefold() in ("", "none") else str(value)
+
+
 class FactSettings(Frozen):
     """How a record becomes tokens."""
 
@@ -76,7 +81,7 @@ class CausalTermSettings(Frozen):
 
 class ExPredSettings(Frozen):
     variant: Literal["standard", "no-task", "stage1", "soft", "human"] = "standard"
-    explainer_epochs: Annotated[int, Field(ge=0)] | None = None  # with none, sentences are chosen by shared words alone
+    explainer_epochs: Annotated[int, Field(ge=0)] | None = None  # with none, sentences are chosen by their match alone
     wildcards: bool = False
     refit_unfiltered: bool = True
 
@@ -91,6 +96,7 @@ class TextSettings(Frozen):
     rationale_unit: Literal["auto", "word", "sentence"] = "word"
     sentence_window: Annotated[int, Field(ge=4)] = 512  # takes the place of `window` where sentences are selected
     shortlist: Count | None = None
+    matcher: Annotated[str | None, BeforeValidator(_unless_none)] = None  # an encoder, to match sentences by meaning
     query_side: Literal["auto", "first", "last"] = "first"
     tuned_layers: Count | None = None
 

@@ -12,6 +12,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.reading.documents import Document
 from ehr_rationale.settings.training import TextSettings
 from ehr_rationale.tokens.examples import ID, UNKNOWN, Examples, TokenSpace, token_columns
+from ehr_rationale.tokens.likeness import Meanings, likenesses
 from ehr_rationale.tokens.matching import matches
 from ehr_rationale.tokens.store import TokenStore
 
@@ -28,7 +29,7 @@ def load_pieces(name: str | Path) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Give --encoder a Hugging Face name that this machine can reach, or a folder with a model and tokenizer."
+            "Give a Hugging Face name that this machine can reach, or a folder with a model and tokenizer."
         ) from error
 
 
@@ -60,6 +61,7 @@ class TextTokenizer:
     pieces: Any  # a Hugging Face tokenizer
     classes: tuple[str, ...]
     settings: TextSettings = field(default_factory=TextSettings)
+    matcher: Meanings | None = None
 
     @property
     def _unknown(self) -> int:
@@ -104,14 +106,16 @@ class TextTokenizer:
         is_by_sentence = self.settings.rationale_unit == "sentence"
         return document.sentence_numbers() if is_by_sentence else np.arange(len(document.words))
 
-    def _tokens(self, document: Document, spelled: dict[str, list[int]]) -> dict[str, Array]:
+    def _tokens(
+        self, document: Document, spelled: dict[str, list[int]], likeness: dict[str, Array]
+    ) -> dict[str, Array]:
         pieces = [spelled[word] for word in document.words]
         word_of = np.repeat(np.arange(len(pieces)), [len(ids) for ids in pieces])
         units = self.units(document)
         # A unit is marked if any of its words is.
         marks = None if document.spans is None else (np.bincount(units, marked_words(document)) > 0)[units[word_of]]
         shared = matches(document.words, document.query) if self.settings.rationale_unit == "sentence" else {}
-        features = {name: values[word_of] for name, values in shared.items()}
+        features = {name: values[word_of] for name, values in (shared | likeness).items()}
         return token_columns(np.concatenate(pieces), units[word_of], np.arange(len(word_of)), marks, **features)
 
     def examples(self, documents: list[Document]) -> Examples:
@@ -119,6 +123,8 @@ class TextTokenizer:
         spelled = {
             word: ids or [self._unknown] for word, ids in zip(words, self._split([[w] for w in words]), strict=True)
         }
-        rows = [self._tokens(document, spelled) for document in documents]
+        labels, queries = self.labels(documents), self._queries(documents)
+        alike = likenesses(documents, self.matcher) if self.matcher else [{} for _ in documents]
+        rows = [self._tokens(document, spelled, own) for document, own in zip(documents, alike, strict=True)]
         lengths = np.array([len(row[ID]) for row in rows])
-        return Examples.of(TokenStore.of(rows), lengths, self.labels(documents), queries=self._queries(documents))
+        return Examples.of(TokenStore.of(rows), lengths, labels, queries=queries)

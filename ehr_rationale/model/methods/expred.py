@@ -56,7 +56,7 @@ class ExPred(Method):
             self.challenger = Explainer(blueprint)
         if settings.expred.variant != "stage1":
             self.predictor = Predictor(blueprint)
-        self.shortlist = Shortlist(settings.text.shortlist) if by_sentence else None
+        self.shortlist = Shortlist(settings.text) if by_sentence else None
         self._explained: _Explained | None = None
 
     def set_up(self, splits: Splits) -> None:

@@ -1,4 +1,4 @@
-"""A prior for which sentences are marked, from the words that they share with the query.
+"""A prior for which sentences are marked, from how their words match the query's.
 
 An encoder needs tens of thousands of examples to learn what counting shared words gives at once. The explainer
 therefore starts from this prior and corrects it, and need read only the sentences that the prior finds likely.
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.networks.heads import PRIOR
+from ehr_rationale.settings.training import TextSettings
 from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples
-from ehr_rationale.tokens.matching import CUES, sentence_cues
+from ehr_rationale.tokens.matching import CUES, LIKENESS_CUES, sentence_cues
 from ehr_rationale.tokens.ranking import top_tokens
 
 CUTS = np.arange(-3, 3.1, 0.25)
@@ -27,10 +28,10 @@ class Shortlist(nn.Module):
     cut: Tensor  # the score above which a sentence is selected
     fewest: Tensor  # so many of the best are selected whatever their scores
 
-    def __init__(self, size: int | None) -> None:
+    def __init__(self, settings: TextSettings) -> None:
         super().__init__()
-        self._size = size
-        self.register_buffer("weights", torch.zeros(CUES + 1))
+        self._size = settings.shortlist
+        self.register_buffer("weights", torch.zeros(CUES + (LIKENESS_CUES if settings.matcher else 0) + 1))
         self.register_buffer("cut", torch.tensor(0.0))
         self.register_buffer("fewest", torch.tensor(1))
 

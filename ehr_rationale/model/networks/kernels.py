@@ -26,7 +26,7 @@ class _OneDnnLinear(TorchFunctionMode):
         return chosen(*args, **kwargs or {})
 
 
-def quick_scoring(vectors: Tensor) -> AbstractContextManager[Any]:
+def quick_scoring(inputs: Tensor) -> AbstractContextManager[Any]:
     """Changes nothing in training, in half precision, or on another device."""
-    is_plain_scoring = vectors.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    is_plain_scoring = inputs.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
     return _OneDnnLinear() if is_plain_scoring and _ONEDNN_LINEAR else nullcontext()

@@ -17,19 +17,22 @@ from ehr_rationale.model.networks.soft_masks import soft_mask
 from ehr_rationale.model.networks.vetting import vet
 from ehr_rationale.settings.training import Training
 
+# Positions kept free for the start token, and for encoders that do not count from zero.
+SPARE_POSITIONS = 3
 
-def _fetch(kind: Any, name: str, **options: Any) -> Any:
+
+def fetch(kind: Any, name: str, **options: Any) -> Any:
     try:
         return kind.from_pretrained(name, **options)
     except (OSError, ValueError) as error:
         raise InputError(
             f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Give --encoder a Hugging Face name that this machine can reach, or a folder that holds the model."
+            "Give a Hugging Face name that this machine can reach, or a folder that holds the model."
         ) from error
 
 
 def pretrained_config(name: str, dropout: float) -> Any:
-    config = _fetch(AutoConfig, name)
+    config = fetch(AutoConfig, name)
     if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
         raise InputError(
             f"The encoder '{name}' is of the {config.model_type} family, which is not supported: it is not a text "
@@ -54,7 +57,7 @@ class PretrainedEncoder(nn.Module):
         super().__init__()
         config, source, settings = blueprint.config, blueprint.pretrained, blueprint.settings
         if source:
-            self.model = _fetch(AutoModel, source, config=config, dtype=torch.float32)
+            self.model = fetch(AutoModel, source, config=config, dtype=torch.float32)
         else:
             with no_init_weights():
                 self.model = AutoModel.from_config(config, dtype=torch.float32)

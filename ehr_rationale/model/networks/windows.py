@@ -43,4 +43,4 @@ def read_compactly(read: Callable[[Windows], Tensor], windows: Windows, parts: T
         places.append((rows[:, None] * parts.shape[1] + order).flatten())
     states = torch.cat(found)
     spread = states.new_zeros(parts.numel(), states.shape[-1]).index_copy(0, torch.cat(places), states)
-    return spread.unflatten(0, parts.shape)
+    return spread.view(*parts.shape, -1)
