@@ -16,9 +16,9 @@ from ehr_rationale.metrics.baselines import tfidf_labels
 from ehr_rationale.metrics.class_calibration import slope_and_shifts
 from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
+from ehr_rationale.model.matcher import Matcher
 from ehr_rationale.model.methods.base import Method
 from ehr_rationale.model.networks.blueprint import Blueprint
-from ehr_rationale.model.networks.matcher import Matcher
 from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, pretrained_config
 from ehr_rationale.model.outcome import Outcome
 from ehr_rationale.observer import Observer, log

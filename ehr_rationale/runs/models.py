@@ -69,7 +69,7 @@ def _under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _text_tokenizer(folder: Path, card: Card, device: torch.device) -> TextTokenizer:
-    from ehr_rationale.model.networks.matcher import Matcher
+    from ehr_rationale.model.matcher import Matcher
 
     settings = card.settings.training.text
     matcher = Matcher(folder / MATCHER, device) if settings.matcher else None
