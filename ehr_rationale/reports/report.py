@@ -19,7 +19,7 @@ from ehr_rationale.reports.service import recalibration_lines
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.value_curves import value_curves
 from ehr_rationale.reports.verdicts import audit_verdict
-from ehr_rationale.reports.wording import NO_BETTER_THAN_CHANCE, figure, percent, risk_of
+from ehr_rationale.reports.wording import FAILED_AUDIT, NO_BETTER_THAN_CHANCE, figure, percent, risk_of
 from ehr_rationale.runs.run import Run
 from ehr_rationale.settings.scope import idle_settings
 from ehr_rationale.study.cohort import Cohort
@@ -111,6 +111,7 @@ class Report:
             "This model was trained in spite of a leak. See the leak audit.": leaks.get("flagrant"),
             "The outcome may have leaked into the histories. See the leak audit.": leaks.get("doubtful"),
             audit_verdict(self.figures) or "": self._failed_audit,
+            FAILED_AUDIT: self.run.card.failed_audit and not self._failed_audit,
             "Some of these patients were used in training, which flatters the figures.": self.has_trained_patients,
             f"With under {self.min_count} cases or controls, the figures say little, and curves would reveal them.": (
                 not self._can_count_cases

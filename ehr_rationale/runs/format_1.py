@@ -1,5 +1,6 @@
 """What release 0.1 saved, as today's code reads it. The files themselves are never changed."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,14 @@ def _demographics(inputs: dict[str, Any], folder: Path) -> Demographics:
     )
 
 
+def _failed_audit(run: Path) -> bool:
+    """Format 1 kept the verdict with the run's figures, so a model folder on its own cannot tell."""
+    if not ((run / "run.json").exists() and (run / "summary.json").exists()):
+        return False
+    summary = json.loads((run / "summary.json").read_text(encoding="utf-8"))
+    return bool((summary.get("faithfulness", {}).get("smuggling") or {}).get("fires"))
+
+
 def card(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     upgraded = {name: saved[name] for name in ("kind", "classes", "versions")}
     upgraded |= {"settings": settings(saved["settings"]), "outcome": saved["calibration"]}
@@ -64,7 +73,8 @@ def card(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     systems = set(pl.read_parquet(folder / "vocabulary.parquet", glob=False)["code_system"]) & set(DIAGNOSES)
     spec = {name: inputs[name] for name in ("timing", "newest_events", "thin_below")}
     spec |= {"demographics": _demographics(inputs, folder), "shares_eras": False}
-    return upgraded | {"spec": spec | {"usual_system": systems.pop() if len(systems) == 1 else None}}
+    spec |= {"usual_system": systems.pop() if len(systems) == 1 else None}
+    return upgraded | {"spec": spec, "failed_audit": _failed_audit(folder.parent)}
 
 
 def is_own_model(model: dict[str, Any], run: Path) -> bool:

@@ -1,12 +1,15 @@
+import html
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ehr_rationale import evaluate, explain, predict, train
+from ehr_rationale import evaluate, explain, predict, report, train
 from ehr_rationale.evaluation.audit import judged, smuggling
 from ehr_rationale.reports.wording import FAILED_AUDIT
+from ehr_rationale.runs.cards import read_card
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.rivals import load_rivals
 from ehr_rationale.runs.run import Run
@@ -65,3 +68,11 @@ def test_a_failed_audit_follows_the_model_to_its_readers(small, small_run, monke
     assert FAILED_AUDIT not in explain(patient, run=small_run).warnings
     predict(small.cohort, run=run / "model")
     assert FAILED_AUDIT in caplog.text
+    assert FAILED_AUDIT in html.unescape(report("elsewhere.html", run=run, cohort=small.cohort).read_text())
+
+
+def test_a_format_1_run_that_failed_its_audit_says_so_too(tmp_path):
+    summary = shutil.copytree(FORMAT_1, tmp_path / "run") / "summary.json"
+    assert not read_card(tmp_path / "run/model").failed_audit
+    summary.write_text(summary.read_text().replace('"fires": false', '"fires": true'))
+    assert read_card(tmp_path / "run/model").failed_audit
