@@ -1,11 +1,13 @@
 """Sharing work among the processes that `accelerate launch` or `torchrun` starts. Alone, a process does it all."""
 
+import atexit
 import datetime as dt
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import torch.distributed as dist
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list, gather_object
 
@@ -19,11 +21,18 @@ Job = TypeVar("Job")
 PATIENCE = dt.timedelta(hours=6)
 
 
+def _leave_group() -> None:
+    """A thread of the group that outlives Python aborts the process, which would report finished work as failed."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 def new_accelerator(settings: Training | None = None) -> Accelerator:
     """Accelerate keeps one precision for the life of a process, so each training step sets its own instead."""
     device = chosen_device()
     if process_count() == 1:
         return Accelerator(mixed_precision="no", cpu=device.type == "cpu")
+    atexit.register(_leave_group)
     has_gpu = device.type == "cuda"
     # Some pretrained encoders hold weights that no loss reaches.
     has_unused = bool(settings and settings.network.encoder)
