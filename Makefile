@@ -11,7 +11,7 @@ demo: $(VENV)/.product
 
 # One thread for each worker, or they would fight for the cores.
 test: $(VENV)/.tools
-	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
