@@ -25,7 +25,7 @@ PUBLISHED = {
     "fever": {"macro_f1": 0.894, "token_f1": 0.837},
 }
 SETTINGS: dict[str, dict[str, Any]] = {
-    "movies": {},
+    "movies": {"audit": False},
     "multirc": {"preset": "queries", "audit": False},
     "fever": {"preset": "queries", "audit": False},
 }

@@ -15,7 +15,7 @@ from ehr_rationale.cli.options import model, reading, study
 @reading.claims
 @options.text
 @study.design
-@click.option("--method", type=click.Choice(model.METHODS), help="[default: causal]")
+@click.option("--method", type=click.Choice(model.METHODS), help="[default: causal; expred in --preset queries]")
 @model.training
 @click.option("--out", type=options.PATH, help="The run's folder. [default: a new one under runs/]")
 @click.option("--resume", is_flag=True, help="Continue an interrupted run. [default: the newest]")

@@ -1,5 +1,6 @@
 """`evaluate`: a run's figures on one of its splits, or an external validation."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ def evaluate(
     cohort: "Inputs | None" = None,
     patients: "Inputs | None" = None,
     enrolment: "Inputs | None" = None,
-    text: Path | str | None = None,
+    text: "Input | None" = None,
     split: str | None = None,
     thresholds: Sequence[float] = (),
     min_count: int = MIN_COUNT,
@@ -65,11 +66,7 @@ def evaluate(
     if text is not None or (cohort is None and opened.card.kind == "text"):
         given = {"cohort": cohort, "patients": patients, "enrolment": enrolment, "thresholds": thresholds}
         warn_of_unused(given | {"min_count": min_count != MIN_COUNT}, "it is for claims, not text")
-        return (
-            _saved_text_figures(opened, split, options)
-            if text is None
-            else _on_text(opened, Path(text), split, options)
-        )
+        return _saved_text_figures(opened, split, options) if text is None else _on_text(opened, text, split, options)
     claims = claims_given(opened, cohort, patients, enrolment, options)
     return figures_of(opened, scored_patients(opened, claims, split, options), thresholds, min_count)
 
@@ -188,10 +185,11 @@ def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any])
     return dict(run.summary["evaluation"])
 
 
-def _on_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+def _on_text(run: Run, text: "Input", split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     from ehr_rationale.api.text_scoring import as_asked, documents_for, require_labels, results
 
     model = as_asked(_model(run), options)
-    documents = documents_for(model, text, split or (TEST if text.is_dir() else None))
+    is_folder = isinstance(text, str | os.PathLike) and Path(text).is_dir()
+    documents = documents_for(model, text, split or (TEST if is_folder else None))
     require_labels(documents)
     return results(model, documents).figures(model.words.labels(documents))

@@ -22,7 +22,7 @@ from ehr_rationale.vocab.systems import bare
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
-    from ehr_rationale.reading.tables import Inputs
+    from ehr_rationale.reading.tables import Input, Inputs
 
 NEAR_CANDIDATES = 200
 
@@ -34,7 +34,7 @@ def explain(
     cohort: "Inputs | None" = None,
     patients: "Inputs | None" = None,
     enrolment: "Inputs | None" = None,
-    text: Path | str | None = None,
+    text: "Input | None" = None,
     index_date: dt.date | str | None = None,
     without: str | Sequence[str] = (),
     why: str | Sequence[str] = (),

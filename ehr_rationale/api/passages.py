@@ -1,32 +1,32 @@
 """`explain` for text: the passage, its rationale, and each phrase's effect."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ehr_rationale.api.explaining import near_matches
-from ehr_rationale.api.text_scoring import as_asked, documents_for
+from ehr_rationale.api.text_scoring import as_asked, check_queries, documents_for
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import score
 from ehr_rationale.reading.documents import Document
+from ehr_rationale.reading.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import DOCUMENTS, Run
 from ehr_rationale.tokens.examples import GROUP, UNIT
 
 
-def _document(run: Run, model: Model, name: str, text: Path | str | None) -> Document:
+def _document(run: Run, model: Model, name: str, text: Input | None) -> Document:
     if text is None:
         ids = run.scan(DOCUMENTS).select("id").collect().to_series()
         rows = run.scan(DOCUMENTS).filter(id=name).collect().iter_rows(named=True)
         found = [Document(where=f"Document {name}", sources=[], **row) for row in rows]
     else:
-        documents = documents_for(model, Path(text), None)
+        documents = documents_for(model, text, None)
         ids, found = pl.Series([d.id for d in documents]), [d for d in documents if d.id == name]
     if not found:
         raise InputError(f"There is no document {name}. {near_matches(name, ids)} For new text, give --text.")
@@ -34,10 +34,11 @@ def _document(run: Run, model: Model, name: str, text: Path | str | None) -> Doc
 
 
 def explain_document(
-    run: Run, name: str, text: Path | str | None, without: list[str], options: Mapping[str, Any]
+    run: Run, name: str, text: Input | None, without: list[str], options: Mapping[str, Any]
 ) -> Passage:
     model = as_asked(load_model(run.model_folder), options)
     tokenizer, document = model.words, _document(run, model, name, text)
+    check_queries(model, [document])
     unwanted = {word.lower() for word in without}
     if absent := unwanted - {word.lower() for word in document.words}:
         raise InputError(f"Document {name} has no word '{min(absent)}' to remove.")

@@ -19,7 +19,7 @@ from ehr_rationale.model.predictions import predictions, score_examples
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Inputs
+from ehr_rationale.reading.tables import Input, Inputs
 from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
@@ -35,19 +35,19 @@ def predict(
     run: PathLike | None = None,
     patients: Inputs | None = None,
     enrolment: Inputs | None = None,
-    text: PathLike | None = None,
+    text: Input | None = None,
     split: str | None = None,
     all_codes: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
     """One row for each patient and index date; for `text`, one ERASER result for each document."""
-    if (cohort is None) == (text is None):
-        raise InputError("Give either a cohort or text to predict for.")
-    if cohort is None:
+    if cohort is None and text is not None:
         from ehr_rationale.api.text_predicting import predict_text
 
         warn_of_unused({"patients": patients, "enrolment": enrolment, "all_codes": all_codes}, FOR_CLAIMS)
-        return predict_text(Run.open(run), Path(str(text)), split, options)
+        return predict_text(Run.open(run), text, split, options)
+    if cohort is None or text is not None:
+        raise InputError("Give either a cohort or text to predict for.")
     return pl.concat(predicted_shards(Run.open(run), Claims(cohort, patients, enrolment), options, split, all_codes))
 
 

@@ -12,12 +12,13 @@ from ehr_rationale.evaluation.eraser import with_span_first
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
 from ehr_rationale.observer import Observer
+from ehr_rationale.reading.frames import Input
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 from ehr_rationale.training.processes import gathered, new_accelerator, on_main
 
 
-def predict_text(run: Run, text: Path, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
+def predict_text(run: Run, text: Input, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:
     model = as_asked(load_model(run.model_folder), options)
     found = results(model, documents_for(model, text, split))
     return pl.DataFrame(found.rows(), infer_schema_length=None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,10 @@ from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import logits_of
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.documents import Document, read_documents
+from ehr_rationale.reading.frames import Input, name_of
 from ehr_rationale.settings import chosen_settings, resolve
 from ehr_rationale.study.documents import with_document_splits
+from ehr_rationale.study.queries import require_queries, warn_of_missing_queries
 from ehr_rationale.tokens.examples import Examples
 from ehr_rationale.tokens.ranking import top_tokens
 
@@ -41,14 +42,21 @@ def as_asked(model: Model, options: Mapping[str, Any]) -> Model:
     return replace(model, card=model.card.model_copy(update={"settings": settings}))
 
 
-def documents_for(model: Model, source: Path, split: str | None) -> list[Document]:
+def documents_for(model: Model, source: Input, split: str | None) -> list[Document]:
     settings = model.card.settings
     documents = read_documents(source, settings)
     if split is not None:
         documents = [d for d in with_document_splits(documents, settings) if d.split == split]
     if not documents:
-        raise InputError(f"{source} has nothing in the {split} split. Choose another --split.")
+        raise InputError(f"There is nothing in the {split} split of {name_of(source)}. Choose another --split.")
     return documents
+
+
+def check_queries(model: Model, documents: list[Document]) -> None:
+    if model.card.settings.training.preset == "queries":
+        require_queries(documents)
+    elif model.card.has_queries:
+        warn_of_missing_queries(documents)
 
 
 def warn_of_one_class(found: Results, what: str) -> None:
@@ -64,6 +72,7 @@ def warn_of_one_class(found: Results, what: str) -> None:
 
 def results(model: Model, documents: list[Document], observer: Observer | None = None) -> Results:
     """With the `audit` setting on, the whole model is run again without, and on only, its top units."""
+    check_queries(model, documents)
     settings = model.card.settings.training
     found = scored(model, documents, observer or Observer(), is_audited=settings.audit and settings.method != "full")
     warn_of_one_class(found, "documents")

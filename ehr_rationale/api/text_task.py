@@ -1,7 +1,6 @@
 """Training on text."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,12 +22,14 @@ from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, pretrained_
 from ehr_rationale.model.outcome import Outcome
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.documents import Document, read_documents
+from ehr_rationale.reading.frames import Input, name_of
 from ehr_rationale.runs.run import DOCUMENTS, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.training import TextSettings, Training
 from ehr_rationale.study.documents import with_document_splits
+from ehr_rationale.study.queries import require_queries, without_query
 from ehr_rationale.tokens.examples import Splits
 from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces, marks_are_sentences
 from ehr_rationale.training.fitting import TrainingInput
@@ -58,7 +59,7 @@ def _with_window(training: Training, splits: Splits, config: Any) -> Training:
 
 
 class TextTask:
-    def __init__(self, source: Path, settings: Settings) -> None:
+    def __init__(self, source: Input, settings: Settings) -> None:
         self._source, self._settings = source, settings
 
     def read(self, space: Workspace, observer: Observer) -> TrainingInput:
@@ -80,12 +81,15 @@ class TextTask:
         """Returns the classes."""
         self._documents = with_document_splits(read_documents(self._source, self._settings), self._settings)
         require_labels(self._documents)
+        if self._settings.training.preset == "queries":
+            require_queries(self._documents)
         self._parts = {split: [d for d in self._documents if d.split == split] for split in SPLITS}
         classes = classes_of(self._parts[TRAIN])
         if len(classes) < 2 or not self._parts[VAL]:
             raise InputError(
-                f"{self._source} has {len(self._parts[VAL])} validation examples, and its training examples have "
-                f"{len(classes)} class ({', '.join(classes)}). Training needs two or more, and some to validate on."
+                f"In {name_of(self._source)} there are {len(self._parts[VAL])} validation examples, and the training "
+                f"examples have {len(classes)} class ({', '.join(classes)}). "
+                "Training needs two or more, and some to validate on."
             )
         return classes
 
@@ -116,7 +120,8 @@ class TextTask:
 
     def _calibrated(self, method: Method, observer: Observer) -> tuple[Model, dict[str, Any]]:
         """The model, and its figures on validation."""
-        card = Card(kind="text", settings=self._settings, classes=self._tokenizer.classes)
+        has_queries = not without_query(self._parts[TRAIN])
+        card = Card(kind="text", settings=self._settings, classes=self._tokenizer.classes, has_queries=has_queries)
         raw, val = Model(card, self._tokenizer, method), self._parts[VAL]
         found, labels = scored(raw, val, observer, is_audited=False), self._tokenizer.labels(val)
         logits = np.log(found.chances.clip(min=np.finfo(float).tiny))

@@ -33,7 +33,7 @@ Sources = dict[str, list[Input]]
 def train(
     cohort: Inputs | None = None,
     *,
-    text: PathLike | None = None,
+    text: Input | None = None,
     patients: Inputs | None = None,
     enrolment: Inputs | None = None,
     rationales: Input | None = None,
@@ -90,7 +90,7 @@ def _task(sources: Sources, settings: Settings) -> Task:
 
         if len(sources) > 1:
             raise InputError("--patients, --enrolment and --rationales are for claims. Text carries its own spans.")
-        return TextTask(Path(str(sources["text"][0])), settings)
+        return TextTask(sources["text"][0], settings)
     from ehr_rationale.api.claims_task import ClaimsTask
 
     claims = Claims(sources["cohort"], sources.get("patients"), sources.get("enrolment"))

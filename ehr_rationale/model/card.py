@@ -38,6 +38,7 @@ class Card(Frozen):
     # Pairs of tokens that travel together so closely that the data cannot say which of them is the reason.
     twins: tuple[tuple[int, int], ...] = ()
     failed_audit: bool = False
+    has_queries: bool = False  # every training document had one
     versions: dict[str, str] = Field(default_factory=_versions)
 
     @property

@@ -14,8 +14,11 @@ from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, fetch, pret
 from ehr_rationale.tokens.likeness import Words
 from ehr_rationale.tokens.words import load_pieces
 
-MOST_PIECES = 256  # of one sentence
-TEXTS_AT_ONCE = 8  # few, so that those of like length waste little on padding
+MOST_PIECES = 256
+PARTS_AT_ONCE = 8  # few, so that those of like length waste little on padding
+_IN_PARTS = {
+    "is_split_into_words": True, "split_special_tokens": True, "truncation": True, "return_overflowing_tokens": True,
+}  # fmt: skip
 
 
 class Matcher:
@@ -29,15 +32,16 @@ class Matcher:
         self._model.save_pretrained(folder)
 
     def vectors(self, texts: Sequence[Words]) -> list[Array]:
-        options = {"is_split_into_words": True, "split_special_tokens": True, "truncation": True}
-        spelled = self._pieces([list(text) for text in texts], max_length=self._most, **options)
-        ids = spelled["input_ids"]
-        states: dict[int, Array] = {}
-        order = sorted(range(len(texts)), key=lambda number: len(ids[number]))
-        for start in range(0, len(order), TEXTS_AT_ONCE):
-            numbers = order[start : start + TEXTS_AT_ONCE]
-            states |= dict(zip(numbers, self._read([torch.tensor(ids[number]) for number in numbers]), strict=True))
-        return [_by_word(states[number], spelled.word_ids(number), len(text)) for number, text in enumerate(texts)]
+        """A text of more than MOST_PIECES is read in parts."""
+        spelled = self._pieces([list(text) for text in texts], max_length=self._most, **_IN_PARTS)
+        ids, width = spelled["input_ids"], self._model.config.hidden_size
+        totals = [np.zeros((len(text), width), np.float32) for text in texts]
+        order = sorted(range(len(ids)), key=lambda part: len(ids[part]))
+        for start in range(0, len(order), PARTS_AT_ONCE):
+            parts = order[start : start + PARTS_AT_ONCE]
+            for part, states in zip(parts, self._read([torch.tensor(ids[part]) for part in parts]), strict=True):
+                _add_pieces(totals[spelled["overflow_to_sample_mapping"][part]], states, spelled.word_ids(part))
+        return [total / np.linalg.norm(total, axis=1, keepdims=True).clip(min=1e-9) for total in totals]
 
     @torch.no_grad()
     def _read(self, texts: list[Tensor]) -> Array:
@@ -48,10 +52,8 @@ class Matcher:
             return np.asarray(self._model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu())
 
 
-def _by_word(states: Array, word_of: list[int | None], count: int) -> Array:
-    """[count, width]: the direction of the sum of each word's pieces. Start and separator belong to no word."""
-    totals = np.zeros((count, states.shape[1]), np.float32)
+def _add_pieces(words: Array, states: Array, word_of: list[int | None]) -> None:
+    """A word is the sum of its pieces. The start, the separator and padding belong to no word."""
     for state, word in zip(states, word_of, strict=False):
         if word is not None:
-            totals[word] += state
-    return np.asarray(totals / np.linalg.norm(totals, axis=1, keepdims=True).clip(min=1e-9))
+            words[word] += state

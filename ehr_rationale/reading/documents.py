@@ -16,6 +16,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import Span
 from ehr_rationale.observer import log
 from ehr_rationale.reading.columns import simplified
+from ehr_rationale.reading.frames import Input, name_of, native
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.tables import ROW, naming, open_table, open_text, suffix_of
 from ehr_rationale.schema import MAX_DOCUMENT_WORDS, SPLITS
@@ -25,6 +26,7 @@ Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its fields
 Sentences = list[list[str]]
 NO_OFFSET = -1  # ERASER's start_token for evidence that could not be found in its document
 _SENTENCE_END = re.compile(r"[.!?][\"'\u201d\u2019)\]]*$")
+_ABBREVIATIONS = ("Dr.", "Mr.", "Mrs.", "Ms.", "Prof.", "vs.")  # that a capital follows within a sentence
 
 
 @dataclass(frozen=True)
@@ -173,15 +175,15 @@ class _EraserFolder:
         return Document(str(row["annotation_id"]), where, words, sources, query, label, spans or None, split, starts)
 
 
-def _plain_rows(path: Path, settings: Settings) -> Iterator[Row]:
-    if suffix_of(path) in (".jsonl", ".json", ".ndjson"):
-        yield from _json_rows(path, settings.reading.encoding)
+def _plain_rows(source: Input, settings: Settings) -> Iterator[Row]:
+    if isinstance(source, Path) and suffix_of(source) in (".jsonl", ".json", ".ndjson"):
+        yield from _json_rows(source, settings.reading.encoding)
         return
-    table = open_table(path, settings.reading.model_copy(update={"id_column": "text"}), Scratch())
+    table = open_table(source, settings.reading.model_copy(update={"id_column": "text"}), Scratch())
     with naming(table.name):
         rows = table.frame.filter(pl.any_horizontal(pl.exclude(ROW).is_not_null())).collect()
     for row in rows.iter_rows(named=True):
-        where = f"Row {row.pop(ROW)} of {path}"
+        where = f"Row {row.pop(ROW)} of {name_of(source)}"
         if any("\ufffd" in value for value in row.values() if isinstance(value, str)):
             raise InputError(f"{where} is not UTF-8 text. Give --encoding, such as cp1252.")
         if any(str(value or "").strip() for value in row.values()):
@@ -197,20 +199,25 @@ def _plain_spans(where: str, spans: Any, length: int) -> list[Span] | None:
         raise InputError(f"{where} has spans that cannot be read. Write them as [[start, end], ...].") from error
 
 
+def _ends_sentence(word: str, following: str) -> bool:
+    """At a stop, unless a small letter follows, as after "e.g."."""
+    is_abbreviation = word in _ABBREVIATIONS or (following[0].islower() and word[0].isalnum())
+    return bool(_SENTENCE_END.search(word)) and not is_abbreviation
+
+
 def _plain_sentences(text: str) -> Sentences:
-    """A sentence ends with its line, or at a stop, unless a small letter follows, as after "e.g."."""
     sentences: Sentences = []
     for words in filter(None, map(str.split, text.split("\n"))):
         sentences.append(words[:1])
         for previous, word in itertools.pairwise(words):
-            if _SENTENCE_END.search(previous) and not (word[0].islower() and previous[0].isalnum()):
+            if _ends_sentence(previous, word):
                 sentences.append([])
             sentences[-1].append(word)
     return sentences
 
 
-def _plain(path: Path, settings: Settings, split: str | None = None) -> Iterator[Document]:
-    for number, (where, fields) in enumerate(_plain_rows(path, settings), 1):
+def _plain(source: Input, settings: Settings, split: str | None = None) -> Iterator[Document]:
+    for number, (where, fields) in enumerate(_plain_rows(source, settings), 1):
         row = {simplified(name): value for name, value in fields.items()}
         if not isinstance(row.get("text"), str):
             raise InputError(f"{where} has no text. Each row needs 'text', and 'label' to train.")
@@ -229,18 +236,21 @@ def _plain(path: Path, settings: Settings, split: str | None = None) -> Iterator
         )
 
 
-def read_documents(source: Path | str, settings: Settings) -> list[Document]:
-    path = Path(source)
+def _at(path: Path, settings: Settings) -> list[Document]:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the path given to --text.")
     if not path.is_dir():
-        documents = list(_plain(path, settings))
-    elif (path / "docs").is_dir() or (path / "docs.jsonl").exists():
-        documents = _EraserFolder(path, settings.reading.encoding).documents()
-    else:
-        documents = [
-            d for split in SPLITS for file in sorted(path.glob(f"{split}.*")) for d in _plain(file, settings, split)
-        ]
+        return list(_plain(path, settings))
+    if (path / "docs").is_dir() or (path / "docs.jsonl").exists():
+        return _EraserFolder(path, settings.reading.encoding).documents()
+    return [d for split in SPLITS for file in sorted(path.glob(f"{split}.*")) for d in _plain(file, settings, split)]
+
+
+def read_documents(source: Input, settings: Settings) -> list[Document]:
+    given = native(source)
+    documents = _at(Path(given), settings) if isinstance(given, str | Path) else list(_plain(given, settings))
     if not documents:
-        raise InputError(f"{path} holds no examples. A folder needs train, val and test files, as JSON or CSV.")
+        raise InputError(
+            f"There are no examples in {name_of(source)}. A folder needs train, val and test files, as JSON or CSV."
+        )
     return documents

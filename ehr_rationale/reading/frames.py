@@ -42,6 +42,11 @@ def native(source: Input) -> str | Path | pl.DataFrame | pl.LazyFrame:
         raise InputError(f"Cannot read the table: {str(error).splitlines()[0]}") from error
 
 
+def name_of(source: Input) -> str:
+    """For messages, which must not print a frame's rows."""
+    return str(source) if isinstance(source, str | os.PathLike) else "the table"
+
+
 def listed(inputs: Inputs | None) -> list[Input]:
     """Paths and Polars frames, from one input or several of any kind."""
     if inputs is None:

@@ -27,8 +27,9 @@ _EXPRED_PAPER = {"wildcards": True, "batch_size": 16, "pretrained_learning_rate"
 
 
 def defaults_for(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
-    method, is_paper = chosen.get("method", "causal"), chosen.get("preset") == "paper"
-    defaults: dict[str, Any] = {}
+    is_paper, has_queries = chosen.get("preset") == "paper", text and chosen.get("preset") == "queries"
+    method = chosen.get("method", "expred" if has_queries else "causal")
+    defaults: dict[str, Any] = {"method": method}
     if method == "vib" or (method == "causal" and chosen.get("objective", "necessity") != "necessity"):
         defaults |= {"budget": 0.1}
     elif method == "causal" and not (text or is_paper):
@@ -37,7 +38,7 @@ def defaults_for(chosen: Mapping[str, Any], text: bool) -> dict[str, Any]:
         defaults |= _TEXT | {"keep_positions": method != "expred"}
     if text and method == "expred" and not is_paper:
         defaults |= {"rationale_unit": "auto"}
-    if text and chosen.get("preset") == "queries":
+    if has_queries:
         defaults |= _QUERIES
     if is_paper:
         defaults |= _PAPERS

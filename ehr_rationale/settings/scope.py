@@ -42,10 +42,10 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
         yield ["mark_weight"], "no explainer is trained"
     if text and training.text.rationale_unit == "sentence":
         yield ["window"], "sentences are read in windows of sentence_window"
-    if text and training.method != "expred":
-        yield ["shortlist", "matcher"], f"{method} does not use it"
     if text and training.text.rationale_unit == "word":
         yield ["shortlist", "matcher", "sentence_window"], "words are selected, not sentences"
+    if text and training.method != "expred":
+        yield ["shortlist", "matcher"], "it belongs to --method expred"
 
 
 def idle_settings(training: Training, text: bool) -> dict[str, str]:

@@ -26,7 +26,7 @@ def _as_tuple(value: Any) -> Any:
 
 def _unless_none(value: Any) -> Any:
     """A flag or a config file has no other way to undo a preset."""
-    return None if str(value).casefold() in ("", "none") else str(value)
+    return None if str(value).casefold() in ("", "none", "false") else str(value)
 
 
 class FactSettings(Frozen):

@@ -17,7 +17,7 @@ Words = tuple[str, ...]
 
 class Meanings(Protocol):
     def vectors(self, texts: Sequence[Words]) -> list[Array]:
-        """[words, width] for each text, read on its own. Each has length 1, or 0 where the word was not read."""
+        """[words, width] for each text, read on its own. Each has length 1, or 0 for a word of no pieces."""
 
     def save(self, folder: Path) -> None: ...
 

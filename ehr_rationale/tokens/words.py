@@ -29,7 +29,8 @@ def load_pieces(name: str | Path) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Give a Hugging Face name that this machine can reach, or a folder with a model and tokenizer."
+            "Check its spelling. It is a Hugging Face name that this machine can reach, or a folder with the model"
+            " and its tokenizer."
         ) from error
 
 

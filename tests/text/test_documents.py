@@ -70,7 +70,7 @@ def test_a_broken_array_is_named(tmp_path, content, place):
 
 
 def test_plain_text_is_cut_into_sentences_which_outlast_the_removal_of_words(tmp_path):
-    text = 'Take one, e.g. this. "Why?" No stop\nlast'
+    text = 'Ask Dr. Lee, e.g. this. "Why?" No stop\nlast'
     (document,) = read_documents(write_lines(tmp_path / "a.jsonl", [{"text": text}]), Settings())
-    assert document.sentence_numbers().tolist() == [0, 0, 0, 0, 1, 2, 2, 3]
-    assert document.keep(np.array([0, 1, 1, 1, 0, 0, 1, 1], bool)).sentence_starts == [0, 3, 4]
+    assert document.sentence_numbers().tolist() == [0, 0, 0, 0, 0, 1, 2, 2, 3]
+    assert document.keep(np.array([0, 0, 1, 1, 1, 0, 0, 1, 1], bool)).sentence_starts == [0, 3, 4]

@@ -3,10 +3,14 @@
 import shutil
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
+import torch
 from transformers import AutoModel
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
+from ehr_rationale.model.matcher import Matcher
 from ehr_rationale.runs.run import Run
 from tests.text.corpus import PIECES, QUICK, VERDICTS, write_lines
 
@@ -38,7 +42,7 @@ def text(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def matched(text, tiny_encoder):
-    options = {"method": "expred", "preset": "queries", "epochs": 10, "patience": 10, "out": text.parent / "run"}
+    options = {"preset": "queries", "epochs": 10, "patience": 10, "out": text.parent / "run"}
     return train(text=text, encoder=tiny_encoder, matcher=tiny_encoder, **QUICK, **options)
 
 
@@ -81,12 +85,32 @@ def test_a_matcher_finds_evidence_that_shares_no_word_with_the_query_and_is_kept
     assert evaluate(train(matcher="none", **options))["token_f1"] < 0.6
 
 
-@pytest.mark.parametrize("row", [{}, {"query": "? ?"}, {"query": "film ?", "text": "film " * 300}])
-def test_a_matcher_takes_a_query_without_words_and_a_sentence_past_its_reach(matched, tmp_path, row):
-    found = predict(text=write_lines(tmp_path / "a.jsonl", [{"text": "film was dreadful ."} | row]), run=matched)
-    ((passage,),) = found["rationales"]
-    assert np.isfinite(passage["soft_rationale_predictions"]).all()
-    assert passage["hard_rationale_predictions"]
+def test_a_matcher_reads_a_long_sentence_to_its_end(tiny_encoder):
+    short, long = Matcher(tiny_encoder, torch.device("cpu")).vectors([("splendid", "film"), ("splendid",) * 100])
+    assert np.linalg.norm(np.concatenate([short, long]), axis=1) == pytest.approx(np.ones(102), abs=1e-5)
+
+
+@pytest.mark.parametrize("field", [{}, {"claim": "film ?"}, {"query": "? ?"}])
+def test_the_preset_refuses_a_document_without_a_query(matched, tiny_encoder, tmp_path, field):
+    rows = list(questions(20))
+    rows[1] = {name: value for name, value in rows[1].items() if name != "query"} | field
+    text = write_lines(tmp_path / "a.jsonl", rows)
+    for command in (
+        lambda: predict(text=text, run=matched),
+        lambda: explain("d1", text=text, run=matched),
+        lambda: train(text=text, preset="queries", encoder=tiny_encoder, matcher="none"),
+    ):
+        with pytest.raises(InputError, match=r"Row 2 .* has no query"):
+            command()
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pd.DataFrame])
+def test_a_frame_of_documents_is_read_as_its_file_is(matched, text, frame):
+    table = frame(list(questions(300)))
+    assert predict(text=table, run=matched, split="test").equals(predict(text=text, run=matched, split="test"))
+    assert explain("d4", text=table, run=matched) == explain("d4", run=matched)
+    with pytest.raises(InputError, match="In the table there are 0 validation examples"):
+        train(text=table[:3], preset="queries")
 
 
 def test_an_explainer_selects_sentences_where_the_marks_are_and_only_from_its_shortlist(text, tiny_encoder, caplog):
@@ -96,6 +120,9 @@ def test_an_explainer_selects_sentences_where_the_marks_are_and_only_from_its_sh
     assert evaluate(run)["token_f1"] > 0.9
     for (passage,) in predict(text=text, run=run, split="test")["rationales"]:
         assert (np.array(passage["soft_rationale_predictions"]) > 1e-7).sum() <= 2 * WORDS
+    assert "has no query" not in caplog.text
+    predict(text=pl.DataFrame({"text": ["film was uneven ."]}), run=run)
+    assert "Row 1 of the table has no query" in caplog.text
 
 
 def test_words_cannot_be_selected_without_an_explainer(text, tiny_encoder):

@@ -27,7 +27,7 @@ def fetch(kind: Any, name: str, **options: Any) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(
             f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Give a Hugging Face name that this machine can reach, or a folder that holds the model."
+            "Check its spelling. It is a Hugging Face name that this machine can reach, or a folder with the model."
         ) from error
 
 
