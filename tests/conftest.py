@@ -1,5 +1,6 @@
 """Fixtures for every folder. Training is slow, so a test takes one of these runs where it can."""
 
+import gc
 import shlex
 import shutil
 import textwrap
@@ -12,6 +13,11 @@ from filelock import FileLock
 import ehr_rationale
 from ehr_rationale.cli.main import cli
 from tests.text.corpus import PIECES
+
+
+def pytest_collection_finish():
+    """Every `train` ends by collecting garbage, which would otherwise walk all the libraries that the tests import."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
