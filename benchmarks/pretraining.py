@@ -95,7 +95,7 @@ class MaskedCodes:
             self._optimizer.zero_grad()
 
     def code_vectors(self) -> Matrix:
-        return np.asarray(self.model.bert.embeddings.word_embeddings.weight[: self._pad].detach())
+        return self.model.bert.embeddings.word_embeddings.weight[: self._pad].detach().numpy()
 
     @torch.no_grad()
     def summed_states(self, histories: sparse.csr_array) -> Matrix:
