@@ -10,7 +10,8 @@ from transformers import AutoModel
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.networks.kernels import quick_scoring
-from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, fetch, pretrained_config
+from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, pretrained_config
+from ehr_rationale.tokens.hub import fetch
 from ehr_rationale.tokens.likeness import Words
 from ehr_rationale.tokens.words import load_pieces
 
@@ -24,7 +25,7 @@ _IN_PARTS = {
 class Matcher:
     def __init__(self, source: str | Path, device: torch.device) -> None:
         self._pieces, config = load_pieces(source), pretrained_config(str(source), dropout=0.0)
-        self._model = fetch(AutoModel, str(source), config=config, dtype=torch.float32).to(device).eval()
+        self._model = fetch(AutoModel, source, config=config, dtype=torch.float32).to(device).eval()
         self._most = min(MOST_PIECES, config.max_position_embeddings - SPARE_POSITIONS)
 
     def save(self, folder: Path) -> None:

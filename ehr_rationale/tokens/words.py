@@ -12,6 +12,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.reading.documents import Document
 from ehr_rationale.settings.training import TextSettings
 from ehr_rationale.tokens.examples import ID, UNKNOWN, Examples, TokenSpace, token_columns
+from ehr_rationale.tokens.hub import fetch
 from ehr_rationale.tokens.likeness import Meanings, likenesses
 from ehr_rationale.tokens.matching import matches
 from ehr_rationale.tokens.store import TokenStore
@@ -24,14 +25,7 @@ NEARLY_ALL = 0.9
 def load_pieces(name: str | Path) -> Any:
     from transformers import AutoTokenizer
 
-    try:
-        return AutoTokenizer.from_pretrained(name, add_prefix_space=True)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Check its spelling. It is a Hugging Face name that this machine can reach, or a folder with the model"
-            " and its tokenizer."
-        ) from error
+    return fetch(AutoTokenizer, name, add_prefix_space=True)
 
 
 def marked_words(document: Document) -> Array:

@@ -16,19 +16,10 @@ from ehr_rationale.model.networks.kernels import quick_scoring
 from ehr_rationale.model.networks.soft_masks import soft_mask
 from ehr_rationale.model.networks.vetting import vet
 from ehr_rationale.settings.training import Training
+from ehr_rationale.tokens.hub import fetch
 
 # Positions kept free for the start token, and for encoders that do not count from zero.
 SPARE_POSITIONS = 3
-
-
-def fetch(kind: Any, name: str, **options: Any) -> Any:
-    try:
-        return kind.from_pretrained(name, **options)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The encoder '{name}' cannot be had: {str(error).splitlines()[0]} "
-            "Check its spelling. It is a Hugging Face name that this machine can reach, or a folder with the model."
-        ) from error
 
 
 def pretrained_config(name: str, dropout: float) -> Any:
