@@ -33,7 +33,7 @@ def matches(words: list[str], query: str) -> dict[str, Array]:
     found = {word: max((stem for stem in _stems(word) if stem in terms), key=len, default="") for word in set(words)}
     return {
         MATCH: np.array([terms.get(found[word], UNKNOWN) for word in words]),
-        MATCH_WEIGHT: np.array([worth_of(found[word]) for word in words]),
+        MATCH_WEIGHT: np.array([len(found[word]) / STEM_LETTERS for word in words]),
     }
 
 
