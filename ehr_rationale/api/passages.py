@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.api.explaining import near_matches
-from ehr_rationale.api.text_scoring import as_asked, check_queries, documents_for
+from ehr_rationale.api.text_scoring import as_asked, check_queries
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.methods.scoring import score
-from ehr_rationale.reading.documents import Document
+from ehr_rationale.reading.documents import Document, read_documents
 from ehr_rationale.reading.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.runs.models import load_model
@@ -26,7 +26,7 @@ def _document(run: Run, model: Model, name: str, text: Input | None) -> Document
         rows = run.scan(DOCUMENTS).filter(id=name).collect().iter_rows(named=True)
         found = [Document(where=f"Document {name}", sources=[], **row) for row in rows]
     else:
-        documents = documents_for(model, text, None)
+        documents = read_documents(text, model.card.settings)
         ids, found = pl.Series([d.id for d in documents]), [d for d in documents if d.id == name]
     if not found:
         raise InputError(f"There is no document {name}. {near_matches(name, ids)} For new text, give --text.")

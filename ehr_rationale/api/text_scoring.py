@@ -49,6 +49,7 @@ def documents_for(model: Model, source: Input, split: str | None) -> list[Docume
         documents = [d for d in with_document_splits(documents, settings) if d.split == split]
     if not documents:
         raise InputError(f"There is nothing in the {split} split of {name_of(source)}. Choose another --split.")
+    check_queries(model, documents)
     return documents
 
 
@@ -72,7 +73,6 @@ def warn_of_one_class(found: Results, what: str) -> None:
 
 def results(model: Model, documents: list[Document], observer: Observer | None = None) -> Results:
     """With the `audit` setting on, the whole model is run again without, and on only, its top units."""
-    check_queries(model, documents)
     settings = model.card.settings.training
     found = scored(model, documents, observer or Observer(), is_audited=settings.audit and settings.method != "full")
     warn_of_one_class(found, "documents")

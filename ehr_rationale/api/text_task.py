@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.api.text_scoring import require_labels, results, scored, warn_of_one_class
+from ehr_rationale.api.text_scoring import check_queries, require_labels, results, scored, warn_of_one_class
 from ehr_rationale.devices import chosen_device
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.eraser import label_figures
@@ -133,6 +133,7 @@ class TextTask:
 
     def _test(self, model: Model, space: Workspace, observer: Observer) -> dict[str, Any]:
         test = self._parts[TEST]
+        check_queries(model, test)
         found = results(model, test, observer)
         kept = {"id": [d.id for d in test], "rationale": [np.flatnonzero(words).tolist() for words in found.kept]}
         write_frames(
