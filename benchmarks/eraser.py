@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 import ehr_rationale
-from ehr_rationale.evaluation.eraser import with_span_first
-from ehr_rationale.metrics.baselines import tfidf_labels
-from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.runs.run import Run
 from ehr_rationale.settings import Settings
+from ehr_rationale.text.documents import read_documents
+from ehr_rationale.text.eraser import with_span_first
+from ehr_rationale.text.tfidf import tfidf_labels
 
 # Table 1 of Zhang, Rudra and Anand (2021), with BERT-base.
 PUBLISHED = {

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.methods.base import task_loss
-from ehr_rationale.model.methods.causal import CausalRationalization
-from ehr_rationale.model.networks.batch import Batch
-from ehr_rationale.model.networks.masks import top_units
+from ehr_rationale.networks.batch import Batch
+from ehr_rationale.networks.masks import top_units
+from ehr_rationale.networks.methods.base import task_loss
+from ehr_rationale.networks.methods.causal import CausalRationalization
 
 
 def shuffled_batches(lengths: Array, size: int, rng: np.random.Generator) -> list[Array]:

@@ -20,10 +20,10 @@ import ehr_rationale
 from benchmarks.results import Results
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.rationales import spans_of
-from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.runs.run import PREDICTIONS, Run
 from ehr_rationale.settings import Settings
-from ehr_rationale.tokens.words import marked_words
+from ehr_rationale.text.documents import read_documents
+from ehr_rationale.text.words import marked_words
 
 AGREEMENT, OVERTURNED = 0.8, 0.4
 SITE_AGREEMENTS = np.array([0.65, 0.75, 0.85, 0.95, 0.5])  # the last is the test patients' site

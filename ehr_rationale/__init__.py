@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from ehr_rationale.api.recalibrating import recalibrate
     from ehr_rationale.api.reporting import report
     from ehr_rationale.api.simulating import simulate
-    from ehr_rationale.api.summarising import worklist
     from ehr_rationale.api.training import train
+    from ehr_rationale.api.worklists import worklist
 
 __all__ = [
     "EhrRatError",
@@ -67,7 +67,7 @@ _MODULES = {
     "report": "reporting",
     "simulate": "simulating",
     "train": "training",
-    "worklist": "summarising",
+    "worklist": "worklists",
 }
 
 # In a clone without symbolic links, as on Windows, `cli` and `vocab` are only beside this package.

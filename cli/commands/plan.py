@@ -18,7 +18,7 @@ def plan(out: Path | None, as_json: bool, **settings: Any) -> None:
     """Show how each file and column would be read, going by the first rows alone."""
     from ehr_rationale.api import preparing
     from ehr_rationale.cli.console import console, notice, plain, show_json
-    from ehr_rationale.reading.outline import in_full
+    from ehr_rationale.reading.plan.outline import in_full
 
     found = preparing.plan(out=out, **settings)
     if as_json:

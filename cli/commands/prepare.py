@@ -25,7 +25,7 @@ def prepare(
     from ehr_rationale.api.preparing import prepare_to
     from ehr_rationale.cli.console import notice
     from ehr_rationale.cli.grids import show_table
-    from ehr_rationale.reading.files import LOST_ROWS_ENDING, beside
+    from ehr_rationale.reading.sources.files import LOST_ROWS_ENDING, beside
     from ehr_rationale.reports import tables
 
     steps = prepare_to(out, Claims(cohort, patients, enrolment), config, settings)

@@ -14,11 +14,11 @@ from ehr_rationale.evaluation.faithfulness import faithfulness
 from ehr_rationale.evaluation.results import public
 from ehr_rationale.files import write_json
 from ehr_rationale.model.fitted import Model, threads_for
+from ehr_rationale.model.fitting import FactFit
 from ehr_rationale.observer import Observer
 from ehr_rationale.runs.rivals import save_baselines, save_regression_table, save_rivals
 from ehr_rationale.runs.run import CONFIRMED, MODEL, PREDICTIONS
 from ehr_rationale.schema import TEST
-from ehr_rationale.training.facts import FactFit
 
 AUDIT_EXAMPLES = 10_000
 

@@ -11,15 +11,18 @@ from ehr_rationale.api.inputs import Claims
 from ehr_rationale.errors import InputError, LeakError
 from ehr_rationale.evaluation.contest import Contest
 from ehr_rationale.exports import write_frames
+from ehr_rationale.facts.marks import read_marks
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods.base import Method
-from ehr_rationale.model.methods.expred import MISSING_MARKS
+from ehr_rationale.model.fitting import FactFit
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.profile import Profile
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.networks.methods.expred import MISSING_MARKS
+from ehr_rationale.networks.training.fitting import TrainingInput
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Input
+from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.runs.run import COHORT, LOST_ROWS, MODEL, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TRAIN
@@ -27,9 +30,6 @@ from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.leaks import LeakAudit, audit_leaks
 from ehr_rationale.study.splits import with_validation
-from ehr_rationale.tokens.marks import read_marks
-from ehr_rationale.training.facts import FactFit
-from ehr_rationale.training.fitting import TrainingInput
 
 _CLASSES = ("control (label 0)", "case (label 1)")
 

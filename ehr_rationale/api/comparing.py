@@ -14,7 +14,7 @@ from ehr_rationale.api.training import train
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import jaccard
 from ehr_rationale.observer import log
-from ehr_rationale.reading.tables import Inputs
+from ehr_rationale.reading.sources.tables import Inputs
 from ehr_rationale.runs.run import PREDICTIONS, Run
 from ehr_rationale.runs.workspace import RUNS
 from ehr_rationale.schema import TEST

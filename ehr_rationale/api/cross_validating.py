@@ -10,18 +10,18 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.contest import Contest
 from ehr_rationale.evaluation.folds import fold_names, holding_out
 from ehr_rationale.evaluation.scored import FOLD, FOLDS, Scored
-from ehr_rationale.model.methods.expred import MISSING_MARKS
+from ehr_rationale.facts.marks import Marks, read_marks
+from ehr_rationale.model.fitting import FactFit
 from ehr_rationale.model.predictions import predictions
+from ehr_rationale.networks.methods.expred import MISSING_MARKS
+from ehr_rationale.networks.training.fitting import fit_method
+from ehr_rationale.networks.training.processes import new_accelerator
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.tables import Input
+from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import TEST, TRAIN
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.marks import Marks, read_marks
-from ehr_rationale.training.facts import FactFit
-from ehr_rationale.training.fitting import fit_method
-from ehr_rationale.training.processes import new_accelerator
 
 
 class _Tested(NamedTuple):

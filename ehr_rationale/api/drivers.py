@@ -16,7 +16,7 @@ from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
-    from ehr_rationale.reading.tables import Inputs
+    from ehr_rationale.reading.sources.tables import Inputs
 
 
 def drivers(

@@ -17,12 +17,16 @@ from ehr_rationale.api.inputs import PathLike
 from ehr_rationale.arrays import Array
 from ehr_rationale.drafts import draft_folder
 from ehr_rationale.errors import InputError
-from ehr_rationale.model.methods.expred import MISSING_MARKS
+from ehr_rationale.facts.marks import read_marks
+from ehr_rationale.model.fitting import FactFit
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.familiarity import check_familiar
 from ehr_rationale.monitoring.profile import Profile
+from ehr_rationale.networks.methods.expred import MISSING_MARKS
+from ehr_rationale.networks.training.fitting import fit_method
+from ehr_rationale.networks.training.processes import new_accelerator
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.tables import Input, listed
+from ehr_rationale.reading.sources.tables import Input, listed
 from ehr_rationale.runs.models import save_model
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve, warn_of_idle_settings
@@ -30,10 +34,6 @@ from ehr_rationale.study.cohort import COVARIATE_PREFIX
 from ehr_rationale.study.follow_up import with_given_follow_up
 from ehr_rationale.study.purpose import FOLLOW_UP
 from ehr_rationale.study.splits import carve_validation
-from ehr_rationale.tokens.marks import read_marks
-from ehr_rationale.training.facts import FactFit
-from ehr_rationale.training.fitting import fit_method
-from ehr_rationale.training.processes import new_accelerator
 
 PARAMETERS = (*SECTION_OF, "config", "allow_unfamiliar")
 

@@ -27,7 +27,7 @@ from ehr_rationale.study.cohort import Cohort
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
-    from ehr_rationale.reading.tables import Input, Inputs
+    from ehr_rationale.reading.sources.tables import Input, Inputs
 
 
 def evaluate(

@@ -22,7 +22,7 @@ from ehr_rationale.vocab.systems import bare
 if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
-    from ehr_rationale.reading.tables import Input, Inputs
+    from ehr_rationale.reading.sources.tables import Input, Inputs
 
 NEAR_CANDIDATES = 200
 

@@ -16,7 +16,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.flow import Flow
-from ehr_rationale.reading.tables import Inputs
+from ehr_rationale.reading.sources.tables import Inputs
 from ehr_rationale.schema import COHORT
 from ehr_rationale.settings import SECTIONS, chosen_settings, resolve
 from ehr_rationale.settings.base import Frozen

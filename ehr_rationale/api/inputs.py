@@ -12,12 +12,13 @@ import polars as pl
 from ehr_rationale.api.scoring_options import allows_unfamiliar, scoring_settings
 from ehr_rationale.drafts import draft_folder
 from ehr_rationale.errors import InputError
+from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.monitoring.familiarity import check_familiar
 from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.extract import gather
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Input, Inputs, listed, naming
+from ehr_rationale.reading.sources.tables import Input, Inputs, listed, naming
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.reading import Reading
@@ -25,7 +26,6 @@ from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.purpose import Purpose
 from ehr_rationale.study.splits import with_run_splits, with_splits
-from ehr_rationale.tokens.facts import CodeTokenizer
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from ehr_rationale.monitoring.drift import Month
 from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import log
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Inputs
+from ehr_rationale.reading.sources.tables import Inputs
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 

@@ -11,12 +11,12 @@ from ehr_rationale.api.text_scoring import as_asked, check_queries
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods.scoring import score
-from ehr_rationale.reading.documents import Document, read_documents
-from ehr_rationale.reading.frames import Input
+from ehr_rationale.networks.methods.scoring import score
+from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import DOCUMENTS, Run
+from ehr_rationale.text.documents import Document, read_documents
 from ehr_rationale.tokens.examples import GROUP, UNIT
 
 

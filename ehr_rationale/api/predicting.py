@@ -10,16 +10,16 @@ import polars as pl
 
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.api.scoring_options import FOR_CLAIMS, warn_of_unused, warn_without_outcomes
-from ehr_rationale.devices import process_count
 from ehr_rationale.errors import InputError
 from ehr_rationale.exports import SUFFIXES, check_output, write_frames
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods.scoring import Scores, joined
 from ehr_rationale.model.predictions import predictions, score_examples
+from ehr_rationale.networks.devices import process_count
+from ehr_rationale.networks.methods.scoring import Scores, joined
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Input, Inputs
+from ehr_rationale.reading.sources.tables import Input, Inputs
 from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
@@ -75,7 +75,7 @@ def _shared(score_all: Callable[[list[Examples]], list[Scores]], examples: Examp
 
 
 def _on_every_process(run: Run, all_codes: bool, write: Callable[[Model, Scorer], int]) -> int:
-    from ehr_rationale.training.processes import Workers, new_accelerator
+    from ehr_rationale.networks.training.processes import Workers, new_accelerator
 
     accelerator = new_accelerator()
     model = load_model(run.model_folder, accelerator.device)

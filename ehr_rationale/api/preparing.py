@@ -11,9 +11,9 @@ from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
 from ehr_rationale.observer import log
 from ehr_rationale.reading.extract import planned
-from ehr_rationale.reading.files import FLOW_ENDING, LOST_ROWS_ENDING, beside
 from ehr_rationale.reading.flow import Flow
-from ehr_rationale.reading.tables import Inputs, naming
+from ehr_rationale.reading.sources.files import FLOW_ENDING, LOST_ROWS_ENDING, beside
+from ehr_rationale.reading.sources.tables import Inputs, naming
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve
 from ehr_rationale.study.cohort import Cohort
 

@@ -13,7 +13,7 @@ from ehr_rationale.observer import Observer, counted, log
 from ehr_rationale.pretraining.cooccurrence import learn_vectors
 from ehr_rationale.reading.extract import Extract, gather
 from ehr_rationale.reading.flow import Flow
-from ehr_rationale.reading.tables import Inputs, listed, naming
+from ehr_rationale.reading.sources.tables import Inputs, listed, naming
 from ehr_rationale.schema import TEST
 from ehr_rationale.settings import Settings, chosen_settings, resolve
 from ehr_rationale.settings.reading import Reading

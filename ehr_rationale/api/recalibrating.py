@@ -12,15 +12,16 @@ from ehr_rationale.api.evaluating import was_trained_on
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import replacing, write_json
-from ehr_rationale.model.censoring import Status, statuses
 from ehr_rationale.model.fitted import Model
+from ehr_rationale.model.fitting import follow_up_of
 from ehr_rationale.model.predictions import predictions
-from ehr_rationale.model.recalibrating import recalibrated
-from ehr_rationale.model.recalibration import ENOUGH_CASES
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.monitoring.tally import inside_study
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.tables import Inputs
+from ehr_rationale.reading.sources.tables import Inputs
+from ehr_rationale.risk.censoring import Status, statuses
+from ehr_rationale.risk.recalibrating import recalibrated
+from ehr_rationale.risk.recalibration import ENOUGH_CASES
 from ehr_rationale.runs.cards import is_format_1, sealed_files
 from ehr_rationale.runs.models import load_model, save_model
 from ehr_rationale.runs.rivals import load_rivals, read_validation_aucs, save_rivals
@@ -31,7 +32,6 @@ from ehr_rationale.settings import resolve
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.splits import with_splits
-from ehr_rationale.training.facts import follow_up_of
 
 
 def recalibrate(

@@ -16,7 +16,7 @@ from ehr_rationale.files import write_text
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
-    from ehr_rationale.reading.tables import Inputs
+    from ehr_rationale.reading.sources.tables import Inputs
 
 
 def report(

@@ -3,10 +3,10 @@
 from typing import Any, Protocol
 
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods.base import Method
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.networks.training.fitting import TrainingInput
 from ehr_rationale.observer import Observer
 from ehr_rationale.runs.workspace import Workspace
-from ehr_rationale.training.fitting import TrainingInput
 
 
 class Task(Protocol):

@@ -8,14 +8,14 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.api.text_scoring import as_asked, documents_for, results
-from ehr_rationale.evaluation.eraser import with_span_first
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
+from ehr_rationale.networks.training.processes import gathered, new_accelerator, on_main
 from ehr_rationale.observer import Observer
-from ehr_rationale.reading.frames import Input
+from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
-from ehr_rationale.training.processes import gathered, new_accelerator, on_main
+from ehr_rationale.text.eraser import with_span_first
 
 
 def predict_text(run: Run, text: Input, split: str | None, options: Mapping[str, Any]) -> pl.DataFrame:

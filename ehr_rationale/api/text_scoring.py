@@ -10,15 +10,15 @@ from scipy.special import expit
 from ehr_rationale.api.scoring_options import scoring_settings
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.eraser import AOPC_SHARES, Results
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods.scoring import logits_of
+from ehr_rationale.networks.methods.scoring import logits_of
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.documents import Document, read_documents
-from ehr_rationale.reading.frames import Input, name_of
+from ehr_rationale.reading.sources.frames import Input, name_of
 from ehr_rationale.settings import chosen_settings, resolve
-from ehr_rationale.study.documents import with_document_splits
-from ehr_rationale.study.queries import require_queries, warn_of_missing_queries
+from ehr_rationale.text.documents import Document, read_documents
+from ehr_rationale.text.eraser import AOPC_SHARES, Results
+from ehr_rationale.text.queries import require_queries, warn_of_missing_queries
+from ehr_rationale.text.splits import with_document_splits
 from ehr_rationale.tokens.examples import Examples
 from ehr_rationale.tokens.ranking import top_tokens
 

@@ -7,32 +7,32 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.api.text_scoring import check_queries, require_labels, results, scored, warn_of_one_class
-from ehr_rationale.devices import chosen_device
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.eraser import label_figures
 from ehr_rationale.exports import write_frames
-from ehr_rationale.metrics.baselines import tfidf_labels
 from ehr_rationale.metrics.class_calibration import slope_and_shifts
 from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.matcher import Matcher
-from ehr_rationale.model.methods.base import Method
-from ehr_rationale.model.networks.blueprint import Blueprint
-from ehr_rationale.model.networks.pretrained import SPARE_POSITIONS, pretrained_config
-from ehr_rationale.model.outcome import Outcome
+from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.devices import chosen_device
+from ehr_rationale.networks.matcher import Matcher
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.networks.pretrained import SPARE_POSITIONS, pretrained_config
+from ehr_rationale.networks.training.fitting import TrainingInput
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.documents import Document, read_documents
-from ehr_rationale.reading.frames import Input, name_of
+from ehr_rationale.reading.sources.frames import Input, name_of
+from ehr_rationale.risk.outcome import Outcome
 from ehr_rationale.runs.run import DOCUMENTS, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.training import TextSettings, Training
-from ehr_rationale.study.documents import with_document_splits
-from ehr_rationale.study.queries import require_queries, without_query
+from ehr_rationale.text.documents import Document, read_documents
+from ehr_rationale.text.eraser import label_figures
+from ehr_rationale.text.queries import require_queries, without_query
+from ehr_rationale.text.splits import with_document_splits
+from ehr_rationale.text.tfidf import tfidf_labels
+from ehr_rationale.text.words import TextTokenizer, classes_of, load_pieces, marks_are_sentences
 from ehr_rationale.tokens.examples import Splits
-from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces, marks_are_sentences
-from ehr_rationale.training.fitting import TrainingInput
 
 MANY_QUERIES = 20
 SAVED_FIELDS = ("id", "words", "query", "label", "split", "sentence_starts")

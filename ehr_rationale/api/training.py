@@ -14,18 +14,18 @@ from ehr_rationale.drafts import exiting_on_signals
 from ehr_rationale.errors import InputError, RunError
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_json
-from ehr_rationale.model.methods.base import Method
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.networks.training.fitting import TrainingInput, fit_method
+from ehr_rationale.networks.training.processes import new_accelerator, on_main
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.tables import Input, Inputs, listed
+from ehr_rationale.reading.sources.tables import Input, Inputs, listed
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.models import save_model
 from ehr_rationale.runs.run import FINISHED, MODEL, SUMMARY, Run
 from ehr_rationale.runs.workspace import Workspace, claim, unfinished
 from ehr_rationale.settings import Settings, chosen_settings, resolve, warn_of_idle_settings
+from ehr_rationale.text.matching import LIKENESS
 from ehr_rationale.tokens.examples import SCREENED
-from ehr_rationale.tokens.matching import LIKENESS
-from ehr_rationale.training.fitting import TrainingInput, fit_method
-from ehr_rationale.training.processes import new_accelerator, on_main
 
 Sources = dict[str, list[Input]]
 

@@ -9,8 +9,8 @@ from ehr_rationale.evaluation.audit import Auditor, smuggling
 from ehr_rationale.evaluation.results import AtSize, Faithfulness
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.rationales import overlap
-from ehr_rationale.model.methods.base import Method
-from ehr_rationale.model.methods.scoring import logits_of
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.networks.methods.scoring import logits_of
 from ehr_rationale.tokens.examples import MARK, Examples
 from ehr_rationale.tokens.ranking import top_tokens
 

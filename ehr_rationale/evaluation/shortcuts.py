@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ehr_rationale.facts.vocabulary import FACT, Vocabulary
 from ehr_rationale.model.card import Card
-from ehr_rationale.tokens.vocabulary import FACT, Vocabulary
 
 
 def shortcuts(card: Card, vocabulary: Vocabulary) -> list[dict[str, Any]]:

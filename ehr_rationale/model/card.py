@@ -7,11 +7,11 @@ from typing import Literal
 from pydantic import Field
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.model.outcome import Outcome
-from ehr_rationale.model.recalibration import Recalibration
+from ehr_rationale.facts.spec import FactSpec
+from ehr_rationale.risk.outcome import Outcome
+from ehr_rationale.risk.recalibration import Recalibration
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.base import Frozen
-from ehr_rationale.tokens.spec import FactSpec
 
 _PACKAGES = ("ehr-rat", "torch", "transformers", "accelerate", "polars", "scikit-learn", "lightgbm", "numpy")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.model.card import Card
-from ehr_rationale.model.methods.base import Method
-from ehr_rationale.model.prior.screen import Screen
+from ehr_rationale.networks.methods.base import Method
+from ehr_rationale.scorecard.screen import Screen
 from ehr_rationale.settings.training import NetworkSettings
+from ehr_rationale.text.words import TextTokenizer
 from ehr_rationale.tokens.examples import Examples
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.words import TextTokenizer
 
 NARROW = 64
 

@@ -7,17 +7,17 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.facts.readings import totalled
+from ehr_rationale.facts.tokenizer import Encoded
 from ehr_rationale.model.fitted import Model, threads_for
-from ehr_rationale.model.methods.base import Selection
-from ehr_rationale.model.methods.scoring import Scores, score
-from ehr_rationale.model.outcome import Outcome
+from ehr_rationale.networks.methods.base import Selection
+from ehr_rationale.networks.methods.scoring import Scores, score
 from ehr_rationale.observer import log
+from ehr_rationale.risk.outcome import Outcome
 from ehr_rationale.schema import PREDICTIONS, RATIONALE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import GROUP, ID, Examples
-from ehr_rationale.tokens.facts import Encoded
 from ehr_rationale.tokens.ranking import allowance
-from ehr_rationale.tokens.readings import totalled
 from ehr_rationale.vocab.systems import KEY
 
 _REASON = ["example", "fact"]

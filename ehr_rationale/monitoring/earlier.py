@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.reading.cells.values import patient_ids, tidy
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import Input, naming, open_table
-from ehr_rationale.reading.values import patient_ids, tidy
+from ehr_rationale.reading.sources.tables import Input, naming, open_table
 from ehr_rationale.settings.reading import Reading
 
 Reason = dict[str, Any]

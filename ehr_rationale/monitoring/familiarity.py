@@ -14,16 +14,16 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.facts.scales import SCORES
+from ehr_rationale.facts.spec import Demographics
+from ehr_rationale.facts.tokenizer import THIN_CODES, CodeTokenizer
+from ehr_rationale.facts.vocabulary import RESERVED
 from ehr_rationale.monitoring.aspects import ALL_KINDS, ANY_FACT, UNKNOWN_FACTS
 from ehr_rationale.monitoring.profile import Distribution, Profile
 from ehr_rationale.monitoring.recognition import COVARIATE_KIND, VALUES, kind_of, token_name
 from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import log
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.facts import THIN_CODES, CodeTokenizer
-from ehr_rationale.tokens.scales import SCORES
-from ehr_rationale.tokens.spec import Demographics
-from ehr_rationale.tokens.vocabulary import RESERVED
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY
 
 # Shares of what training had that is lost here.

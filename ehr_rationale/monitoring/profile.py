@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.files import write_text
 from ehr_rationale.manifest import damaged
 from ehr_rationale.monitoring.aspects import UNKNOWN_FACTS, Topic, aspects_of, unknown_shares
@@ -16,7 +17,6 @@ from ehr_rationale.schema import TEST, VAL
 from ehr_rationale.settings.base import Frozen
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.facts import CodeTokenizer
 from ehr_rationale.vocab.systems import COVARIATE
 
 PROFILE = "profile.json"

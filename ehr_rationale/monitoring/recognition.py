@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.vocabulary import ANY_CODE
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.vocabulary import ANY_CODE
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.eras import equivalent
 from ehr_rationale.vocab.systems import KEY, Code

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import polars as pl
 
+from ehr_rationale.facts.readings import totalled
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.monitoring.recognition import VALUES, recognised
 from ehr_rationale.study.cohort import Cohort, Part
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.readings import totalled
-from ehr_rationale.tokens.vocabulary import FACT
 from ehr_rationale.vocab.systems import COVARIATE
 
 # Enough to know any share to within a point.

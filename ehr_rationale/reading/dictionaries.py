@@ -5,8 +5,8 @@ import re
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading import values
-from ehr_rationale.reading.tables import Table, naming
+from ehr_rationale.reading.cells import values
+from ehr_rationale.reading.sources.tables import Table, naming
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.systems import HIERARCHICAL, KEY, system_name
 from ehr_rationale.vocab.terms import TERMS, Dictionary

@@ -8,15 +8,16 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading import unmatched, utilisation
-from ehr_rationale.reading.delivery import Delivery
+from ehr_rationale.reading import utilisation
 from ehr_rationale.reading.dictionaries import read_vocabulary
-from ehr_rationale.reading.outline import outline
-from ehr_rationale.reading.planning import Planner
+from ehr_rationale.reading.entries import Source
+from ehr_rationale.reading.plan import unmatched
+from ehr_rationale.reading.plan.outline import outline
+from ehr_rationale.reading.plan.planning import Planner
+from ehr_rationale.reading.plan.stated import Use
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.sources import Source
-from ehr_rationale.reading.stated import Use
-from ehr_rationale.reading.tables import Inputs, files_of, listed, open_table
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.tables import Inputs, files_of, listed, open_table
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.plan import Plan
 from ehr_rationale.settings.reading import Reading

@@ -8,13 +8,13 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from ehr_rationale.reading import measurements, months, values
-from ehr_rationale.reading.columns import ROW_ROLES, Columns
-from ehr_rationale.reading.dates import PLACEHOLDERS, DateReader
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.names import is_place_of_service
+from ehr_rationale.reading.cells import measurements, months, values
+from ehr_rationale.reading.cells.dates import PLACEHOLDERS, DateReader
+from ehr_rationale.reading.plan.columns import ROW_ROLES, Columns
+from ehr_rationale.reading.plan.names import is_place_of_service
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.settings.reading import Reading
 
 PERSON_DATES = ("index_date", "birth", "death", "start", "end")

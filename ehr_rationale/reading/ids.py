@@ -6,7 +6,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.sources import Source
+from ehr_rationale.reading.entries import Source
 
 _ID = pl.col("patient_id")
 _LOOSE = _ID.str.strip_chars_start("0").str.to_lowercase().alias("loose")

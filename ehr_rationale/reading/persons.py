@@ -4,11 +4,11 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading import measurements, values
-from ehr_rationale.reading.columns import COVARIATE, GROUP
-from ehr_rationale.reading.dates import PLACEHOLDERS, is_slip
+from ehr_rationale.reading.cells import measurements, values
+from ehr_rationale.reading.cells.dates import PLACEHOLDERS, is_slip
 from ehr_rationale.reading.fields import PERSON_DATES, Fields
-from ehr_rationale.reading.names import simplified
+from ehr_rationale.reading.plan.columns import COVARIATE, GROUP
+from ehr_rationale.reading.plan.names import simplified
 
 _NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent")
 _PARSERS = {

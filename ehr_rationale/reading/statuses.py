@@ -6,7 +6,7 @@ import polars as pl
 
 from ehr_rationale.observer import log
 from ehr_rationale.reading.fields import Fields
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.sources.tables import ROW
 
 UNPAID = r"(?i)denied|deny|reversed|reversal|rejected|void(ed)?|cancell?ed|entered.in.error|refuted|ruled?.out"
 _REVERSAL = r"(?i)revers|void"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from ehr_rationale.observer import log
-from ehr_rationale.reading.columns import MEASUREMENT, CodeColumn, Columns
+from ehr_rationale.reading.entries import Source
+from ehr_rationale.reading.plan.columns import MEASUREMENT, CodeColumn, Columns
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.sources import Source
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.vocab.terminology import TERMS
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from ehr_rationale.evaluation.performance import with_groups
-from ehr_rationale.model.censoring import FollowUp
 from ehr_rationale.reports import tables
 from ehr_rationale.reports.readings import amount
 from ehr_rationale.reports.tables import Figures, Table
+from ehr_rationale.risk.censoring import FollowUp
 from ehr_rationale.schema import TEST, TRAIN, VAL
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import shown_name

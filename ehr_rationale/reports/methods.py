@@ -11,7 +11,6 @@ import polars as pl
 from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.metrics.discrimination import RESAMPLES
-from ehr_rationale.model.sampling import network_controls, screen_examples
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.characteristics import left_early
 from ehr_rationale.reports.wording import percent, risk_of
@@ -19,6 +18,7 @@ from ehr_rationale.runs.cards import is_format_1
 from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN
+from ehr_rationale.scorecard.sampling import network_controls, screen_examples
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.description import describe_study, listing
 from ehr_rationale.study.splits import with_splits

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.prior.pricing import shortlisted, stakes
-from ehr_rationale.model.prior.screen import Screen
+from ehr_rationale.facts.tokenizer import Encoded
+from ehr_rationale.facts.vocabulary import ANY_CODE
 from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.screens import Cutoffs, read_cutoffs, read_screen
+from ehr_rationale.scorecard.pricing import shortlisted, stakes
+from ehr_rationale.scorecard.screen import Screen
 from ehr_rationale.tokens.examples import LAST, RECENCY, SCORE, Examples
-from ehr_rationale.tokens.facts import Encoded
 from ehr_rationale.tokens.ranking import allowance
-from ehr_rationale.tokens.vocabulary import ANY_CODE
 
 # With fewer training patients, finding no effect says little.
 FEW_PATIENTS = 30

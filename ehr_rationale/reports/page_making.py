@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
+from ehr_rationale.facts.readings import totalled
+from ehr_rationale.facts.tokenizer import Encoded
+from ehr_rationale.facts.vocabulary import ANY_CODE, FACT, Vocabulary
 from ehr_rationale.model.card import Card
-from ehr_rationale.model.prior.design import ROUTINE_SHARE
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
@@ -16,11 +18,9 @@ from ehr_rationale.reports.wording import cautions, names_outcome, risk_of
 from ehr_rationale.runs.run import CONFIRMED, Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
+from ehr_rationale.scorecard.design import ROUTINE_SHARE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import ID, LAST, READINGS
-from ehr_rationale.tokens.facts import Encoded
-from ehr_rationale.tokens.readings import totalled
-from ehr_rationale.tokens.vocabulary import ANY_CODE, FACT, Vocabulary
 
 _EARLIER = "risk_by_day_"
 NOTABLE_TERM = 0.2  # log odds

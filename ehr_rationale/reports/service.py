@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from ehr_rationale.model.recalibration import ENOUGH_CASES, Recalibration
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.wording import FOOTER, percent
+from ehr_rationale.risk.recalibration import ENOUGH_CASES, Recalibration
 
 FINDINGS_SHOWN = 5  # of each topic
 _HEADINGS = {

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import PATIENTS, Scored
+from ehr_rationale.facts.readings import FIRST
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.reports.tables import Figures
 from ehr_rationale.tokens.examples import HIGHEST, LAST, LOWEST, MEAN
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.readings import FIRST
-from ehr_rationale.tokens.vocabulary import FACT
 
 MOST_CURVES, MAX_EXAMPLES = 6, 50_000
 PATIENTS_PER_GROUP, MIN_GROUPS = 40, 2

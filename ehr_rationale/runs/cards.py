@@ -4,10 +4,10 @@ from pathlib import Path
 
 import polars as pl
 
+from ehr_rationale.facts.vocabulary import Vocabulary
 from ehr_rationale.manifest import damaged, read_versioned, unseal
 from ehr_rationale.model.card import Card
 from ehr_rationale.runs import format_1
-from ehr_rationale.tokens.vocabulary import Vocabulary
 
 MANIFEST, VOCABULARY = "model.json", "vocabulary.parquet"
 

@@ -10,14 +10,14 @@ import polars as pl
 from safetensors import safe_open
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.prior.bases import BASES, context_bases
-from ehr_rationale.model.prior.interactions import Interactions
+from ehr_rationale.facts.spec import MIDDLE_AGE, Demographics
+from ehr_rationale.facts.vocabulary import TABLE
 from ehr_rationale.schema import PREDICTIONS, RATIONALE
+from ehr_rationale.scorecard.bases import BASES, context_bases
+from ehr_rationale.scorecard.interactions import Interactions
 from ehr_rationale.settings.scope import RETIRED
 from ehr_rationale.settings.training import grouped
 from ehr_rationale.tokens.examples import CONTEXT
-from ehr_rationale.tokens.spec import MIDDLE_AGE, Demographics
-from ehr_rationale.tokens.vocabulary import TABLE
 from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, KEY, canonical, system_name
 
 SHORTLIST_FLOOR = 0.02

@@ -7,18 +7,18 @@ import torch
 from safetensors.numpy import load_file, save
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.devices import chosen_device
+from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.files import replacing, write_text
 from ehr_rationale.manifest import seal
 from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.methods import build_method
-from ehr_rationale.model.networks.blueprint import Blueprint
-from ehr_rationale.model.prior.screen import Screen
+from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.devices import chosen_device
+from ehr_rationale.networks.methods import build_method
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import MANIFEST, VOCABULARY, is_format_1, read_card, read_vocabulary
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.words import TextTokenizer, load_pieces
+from ehr_rationale.scorecard.screen import Screen
+from ehr_rationale.text.words import TextTokenizer, load_pieces
 
 WEIGHTS, ENCODER, PIECES, MATCHER = "weights.safetensors", "encoder.json", "tokenizer", "matcher"
 
@@ -69,7 +69,7 @@ def _under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _text_tokenizer(folder: Path, card: Card, device: torch.device) -> TextTokenizer:
-    from ehr_rationale.model.matcher import Matcher
+    from ehr_rationale.networks.matcher import Matcher
 
     settings = card.settings.training.text
     matcher = Matcher(folder / MATCHER, device) if settings.matcher else None
@@ -85,7 +85,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     else:
         tokenizer = _text_tokenizer(folder, card, device)
     if training.network.encoder is not None:
-        from ehr_rationale.model.networks.pretrained import saved_config
+        from ehr_rationale.networks.pretrained import saved_config
 
         config = saved_config(json.loads((folder / ENCODER).read_text(encoding="utf-8")))
     screen = Screen.of(_under("screen.", arrays)) if training.screen else None

@@ -14,6 +14,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.rivals.names import CODE_COUNT, REGRESSION
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import write_frames
+from ehr_rationale.facts.vocabulary import Vocabulary
 from ehr_rationale.files import replacing, write_json, write_text
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.run import BASELINES, Run
@@ -21,7 +22,6 @@ from ehr_rationale.runs.run import REGRESSION as REGRESSION_TABLE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.matrix import presence
 from ehr_rationale.tokens.examples import CONTEXT
-from ehr_rationale.tokens.vocabulary import Vocabulary
 from ehr_rationale.vocab.systems import KEY
 
 if TYPE_CHECKING:

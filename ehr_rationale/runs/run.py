@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import RunError
+from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.manifest import damaged, read_versioned, unseal
 from ehr_rationale.model.card import Card
 from ehr_rationale.monitoring.profile import PROFILE, Profile
@@ -19,7 +20,6 @@ from ehr_rationale.observer import log
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import MANIFEST, is_format_1, read_card, read_vocabulary
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.facts import CodeTokenizer
 
 FINISHED, STARTED = "run.json", "started.json"
 MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"

@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.prior.screen import Screen
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import is_format_1
+from ehr_rationale.scorecard.screen import Screen
 
 _WEIGHTS = "weights.safetensors"
 

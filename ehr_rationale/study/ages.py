@@ -6,8 +6,8 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.dates import PLACEHOLDERS, PREGNANCY_DAYS, is_slip
-from ehr_rationale.reading.values import MAX_AGE
+from ehr_rationale.reading.cells.dates import PLACEHOLDERS, PREGNANCY_DAYS, is_slip
+from ehr_rationale.reading.cells.values import MAX_AGE
 
 # SAS and Unix count from these days, on which people were also born.
 _EPOCHS = [dt.date(1960, 1, 1), dt.date(1970, 1, 1)]

@@ -7,7 +7,7 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading import flow
-from ehr_rationale.reading.dates import LAST_DAY
+from ehr_rationale.reading.cells.dates import LAST_DAY
 from ehr_rationale.reading.extract import Extract
 from ehr_rationale.study import checks, follow_up
 from ehr_rationale.study.ages import is_misdated

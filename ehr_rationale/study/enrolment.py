@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.dates import LAST_DAY
-from ehr_rationale.reading.sources import Source
+from ehr_rationale.reading.cells.dates import LAST_DAY
+from ehr_rationale.reading.entries import Source
 from ehr_rationale.settings.design import Design
 
 

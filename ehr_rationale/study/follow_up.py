@@ -7,7 +7,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.dates import FIRST_DAY, PLACEHOLDERS
+from ehr_rationale.reading.cells.dates import FIRST_DAY, PLACEHOLDERS
 from ehr_rationale.settings.design import Design
 
 LAST_SEEN, OUTCOME, COMPETING_DEATH = 0, 1, 2

@@ -13,7 +13,7 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading import flow
-from ehr_rationale.reading.dates import FIRST_DAY
+from ehr_rationale.reading.cells.dates import FIRST_DAY
 from ehr_rationale.schema import MAX_EVENTS_PER_PATIENT
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS

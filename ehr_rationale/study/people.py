@@ -4,10 +4,10 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.centuries import with_centuries
+from ehr_rationale.reading.cells.centuries import with_centuries
+from ehr_rationale.reading.entries import Source
 from ehr_rationale.reading.extract import Extract
 from ehr_rationale.reading.ids import check_spellings
-from ehr_rationale.reading.sources import Source
 from ehr_rationale.schema import COHORT
 from ehr_rationale.study.cohort import COVARIATE_PREFIX, shown_name
 from ehr_rationale.study.purpose import FOLLOW_UP, Purpose

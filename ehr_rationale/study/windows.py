@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from ehr_rationale.reading.dates import FIRST_DAY, LAST_DAY
+from ehr_rationale.reading.cells.dates import FIRST_DAY, LAST_DAY
 from ehr_rationale.settings.design import Design
 
 # Without an index date the whole record is history.

@@ -1,1 +1,1 @@
-"""From facts or words to examples. Nothing after this tells the two apart."""
+"""The token interface. Facts and words both become examples, and nothing after this tells the two apart."""

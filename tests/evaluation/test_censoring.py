@@ -14,7 +14,7 @@ from ehr_rationale.evaluation.performance import risk_groups
 from ehr_rationale.metrics.calibration import at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.incidence import aalen_johansen
-from ehr_rationale.model.censoring import FollowUp
+from ehr_rationale.risk.censoring import FollowUp
 from ehr_rationale.runs.run import Run
 
 HORIZON = 100_000  # so many days that none is shared, since libraries break ties in different ways

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from ehr_rationale import InputError
-from ehr_rationale.model.censoring import LEFT, OUTCOME, FollowUp, statuses
+from ehr_rationale.risk.censoring import LEFT, OUTCOME, FollowUp, statuses
 from ehr_rationale.tokens.examples import ID
 from tests.model import toys
 

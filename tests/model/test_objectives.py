@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from benchmarks.plain import plain_loss
-from ehr_rationale.model.methods.base import mark_loss
-from ehr_rationale.model.networks.batch import collate
+from ehr_rationale.networks.batch import collate
+from ehr_rationale.networks.methods.base import mark_loss
 from ehr_rationale.tokens.examples import UNKNOWN, Splits
 from ehr_rationale.tokens.ranking import allowance
 from tests.model import toys

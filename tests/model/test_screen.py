@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ehr_rationale.model import sampling
-from ehr_rationale.model.prior import fitting
+from ehr_rationale.scorecard import fitting, sampling
 from ehr_rationale.tokens.examples import ID
 from tests.model import toys
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from ehr_rationale.model.methods import build_method
-from ehr_rationale.model.networks.blueprint import Blueprint
+from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.methods import build_method
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import (
     READINGS,

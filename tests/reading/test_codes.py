@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from ehr_rationale import InputError, prepare
-from ehr_rationale.tokens.vocabulary import ANY_CODE, Hierarchy, Vocabulary
+from ehr_rationale.facts.vocabulary import ANY_CODE, Hierarchy, Vocabulary
 from ehr_rationale.vocab.terminology import Terminology
 from ehr_rationale.vocab.titles import describe
 

@@ -11,10 +11,10 @@ import pytest
 from ehr_rationale import InputError, evaluate, recalibrate, report, simulate, train
 from ehr_rationale.api.drivers import drivers_of
 from ehr_rationale.api.evaluating import scored_patients
-from ehr_rationale.model import sampling
 from ehr_rationale.reports import characteristics
 from ehr_rationale.reports.value_curves import value_curves
 from ehr_rationale.runs.run import Run
+from ehr_rationale.scorecard import sampling
 from ehr_rationale.settings.design import Design
 
 FORMAT_1 = Path(__file__).parents[1] / "product" / "fixtures" / "format-1-methods"

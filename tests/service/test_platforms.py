@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ehr_rationale import InputError, train
-from ehr_rationale.devices import VARIABLE, chosen_device, repeatable
+from ehr_rationale.networks.devices import VARIABLE, chosen_device, repeatable
 from tests.service.conftest import first
 
 ROOT = Path(__file__).parents[2]

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from ehr_rationale import InputError, RunError, drivers, evaluate, explain, monitor, predict, recalibrate, worklist
-from ehr_rationale.model.censoring import Status
-from ehr_rationale.model.outcome import Outcome, probability
-from ehr_rationale.model.recalibrating import recalibrated
+from ehr_rationale.risk.censoring import Status
+from ehr_rationale.risk.outcome import Outcome, probability
+from ehr_rationale.risk.recalibrating import recalibrated
 from ehr_rationale.runs.run import Run
 from tests.service.conftest import FORMAT_1, first
 

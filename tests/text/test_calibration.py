@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from ehr_rationale.metrics.class_calibration import slope_and_shifts
-from ehr_rationale.model.outcome import Outcome
+from ehr_rationale.risk.outcome import Outcome
 
 
 @pytest.fixture(scope="module")

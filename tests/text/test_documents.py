@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ehr_rationale import InputError
-from ehr_rationale.reading.documents import read_documents
 from ehr_rationale.settings import Settings
+from ehr_rationale.text.documents import read_documents
 from tests.text.corpus import reviews, write_lines
 
 

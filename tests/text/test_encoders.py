@@ -9,10 +9,10 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from ehr_rationale import InputError, train
-from ehr_rationale.model.networks import pretrained, windows
-from ehr_rationale.model.networks.batch import collate
-from ehr_rationale.model.networks.blueprint import Blueprint
-from ehr_rationale.model.networks.encoder import Encoder
+from ehr_rationale.networks import pretrained, windows
+from ehr_rationale.networks.batch import collate
+from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.encoder import Encoder
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import UNKNOWN, Examples, TokenSpace, ranges, token_columns
 from tests.model import toys

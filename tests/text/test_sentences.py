@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModel
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
-from ehr_rationale.model.matcher import Matcher
+from ehr_rationale.networks.matcher import Matcher
 from ehr_rationale.runs.run import Run
 from tests.text.corpus import PIECES, QUICK, VERDICTS, write_lines
 

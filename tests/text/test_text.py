@@ -8,12 +8,12 @@ from sklearn.metrics import log_loss
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
 from ehr_rationale.metrics.rationales import iou_f1, overlap
-from ehr_rationale.model.methods.expred import ExPred
-from ehr_rationale.model.methods.scoring import logits_of
-from ehr_rationale.reading.documents import read_documents
+from ehr_rationale.networks.methods.expred import ExPred
+from ehr_rationale.networks.methods.scoring import logits_of
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.settings import Settings
-from ehr_rationale.tokens.words import TextTokenizer, classes_of, load_pieces
+from ehr_rationale.text.documents import read_documents
+from ehr_rationale.text.words import TextTokenizer, classes_of, load_pieces
 from tests.text.corpus import QUICK, VERDICTS, reviews, write_eraser, write_lines
 
 

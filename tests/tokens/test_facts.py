@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 from ehr_rationale.api.inputs import Claims
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.vocabulary import ANY_CODE
 from ehr_rationale.reading.flow import Flow
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens import examples as names
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.vocabulary import ANY_CODE
 
 TODAY = dt.date(2024, 1, 1)
 EVENT = {"code_system": pl.String, "code": pl.String, "days": pl.Int32, "value": pl.Float64, "unit": pl.String}

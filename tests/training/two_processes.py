@@ -5,9 +5,9 @@ import sys
 import numpy as np
 from safetensors.torch import save_file
 
-from ehr_rationale.model.networks.batch import collate
-from ehr_rationale.training.processes import new_accelerator
-from ehr_rationale.training.step import Objective, batch_loss
+from ehr_rationale.networks.batch import collate
+from ehr_rationale.networks.training.processes import new_accelerator
+from ehr_rationale.networks.training.step import Objective, batch_loss
 from tests.model import toys
 
 BATCHES = {"odd": [30, 2, 11, 0, 25], "single": [12]}

@@ -5,7 +5,7 @@ import pytest
 
 from ehr_rationale import InputError
 from ehr_rationale.reading.dictionaries import read_vocabulary
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.terminology import Terminology
 from tests.vocab.test_terminology import codes

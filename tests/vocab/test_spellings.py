@@ -2,7 +2,7 @@
 
 import pytest
 
-from ehr_rationale.reading.codes import Spelling, identify_cells
+from ehr_rationale.reading.cells.codes import Spelling, identify_cells
 from ehr_rationale.vocab.systems import is_known_system, system_name
 
 

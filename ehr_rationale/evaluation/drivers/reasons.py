@@ -9,12 +9,12 @@ from scipy import sparse
 
 from ehr_rationale.evaluation.baselines import follow_up_in
 from ehr_rationale.evaluation.scored import MIN_COUNT
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.metrics.calibration import log_odds_of
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.matrix import presence
-from ehr_rationale.tokens.facts import CodeTokenizer
-from ehr_rationale.tokens.vocabulary import FACT
 from ehr_rationale.vocab.systems import ICD10CM
 
 SAMPLE_EXAMPLES = 30_000

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.model.prior.bases import FADING_DAYS, context_bases
+from ehr_rationale.scorecard.bases import FADING_DAYS, context_bases
 from ehr_rationale.tokens.examples import COUNT, ID, READINGS, RECENCY, SPAN, UNKNOWN, Examples, TokenSpace
 
 # A fact that nearly everyone has, such as a routine test, is there whether or not a rationale shows it.

@@ -11,7 +11,7 @@ from ehr_rationale.evaluation.rivals.names import REGRESSION, RICH_REGRESSION, S
 from ehr_rationale.evaluation.rivals.problem import Checkpoint, Rows
 from ehr_rationale.evaluation.rivals.regression import Regression, fit_regression
 from ehr_rationale.evaluation.rivals.trees import Trees, fit_trees
-from ehr_rationale.model.prior.screen import Screen
+from ehr_rationale.scorecard.screen import Screen
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import Examples, Splits, TokenSpace
 

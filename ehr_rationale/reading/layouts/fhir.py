@@ -4,15 +4,15 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.columns import DIAGNOSIS, GROUP, KINDS, CodeColumn, Columns
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.faults import naming
 from ehr_rationale.reading.layouts import fhir_files
 from ehr_rationale.reading.layouts.fhir_rows import Rows
 from ehr_rationale.reading.layouts.spec_table import computed_once, terms
 from ehr_rationale.reading.layouts.visits import cost_events, dated_in_visit, visit_events
-from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, GROUP, KINDS, CodeColumn, Columns
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.tables import ROW, Table
 
 NAME = "FHIR"
 _VOID = "refuted, cancelled or entered in error"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import File
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.files import File
 
 Json = dict[str, Any]
 SUFFIXES = (".ndjson", ".jsonl", ".json")

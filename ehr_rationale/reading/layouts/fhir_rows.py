@@ -8,14 +8,14 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.files import File
 from ehr_rationale.reading.layouts import fhir_resources
 from ehr_rationale.reading.layouts.fhir_claims import claim_cost, claim_entries
 from ehr_rationale.reading.layouts.fhir_elements import References, coding_of, id_of, identifier_key
 from ehr_rationale.reading.layouts.fhir_files import Record, documents, has_one_on_each_line
 from ehr_rationale.reading.layouts.fhir_resources import Entry
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.sources.tables import ROW
 
 BATCH_ROWS = 100_000
 _FIELDS = [field.name for field in fields(Entry)]

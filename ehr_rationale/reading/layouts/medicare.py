@@ -4,12 +4,12 @@ from pathlib import Path
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, CodeColumn
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.guessing import guess
 from ehr_rationale.reading.layouts.medicare_people import PART_A, beneficiaries
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened
-from ehr_rationale.reading.stated import Found, Stated, Use
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, CodeColumn
+from ehr_rationale.reading.plan.guessing import guess
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.vocab.systems import NDC
 
 NAME = "Medicare"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from ehr_rationale.reading.columns import GROUP, Columns
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable
-from ehr_rationale.reading.stated import Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import GROUP, Columns
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.tables import ROW
 
 PART_A, _PART_B = ("bene_hi_cvrage_tot_mons", "a_mo_cnt"), ("bene_smi_cvrage_tot_mons", "b_mo_cnt")
 _ADVANTAGE = ("bene_hmo_cvrage_tot_mons", "hmo_mo_cnt")

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, CodeColumn
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import PARQUET, File
 from ehr_rationale.reading.layouts.meds_labels import chosen_task, moment, read_labels
 from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, derived, opened, terms
-from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, CodeColumn
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.files import PARQUET, File
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.vocab.systems import ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, OTHER
 
 NAME = "MEDS"

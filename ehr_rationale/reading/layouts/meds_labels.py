@@ -8,11 +8,11 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import File
+from ehr_rationale.reading.cells.measurements import times_of_day
 from ehr_rationale.reading.layouts.spec_table import SpecTable
-from ehr_rationale.reading.measurements import times_of_day
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.sources.tables import ROW, Table
 
 _SPLIT_WORD = "train|tuning|held_out|val|valid|validation|test"
 _SHARD_WORD = rf"(task_)?labels?|tasks|part|shard|split|data|parquet|snappy|{_SPLIT_WORD}|\d+|[a-z]"

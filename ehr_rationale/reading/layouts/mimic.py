@@ -4,13 +4,13 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, NONE, PROCEDURE, CodeColumn
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.files import File
 from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, computed_once, derived, opened, terms
 from ehr_rationale.reading.layouts.visits import visit_events
-from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, NONE, PROCEDURE, CodeColumn
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.sources.tables import ROW
 from ehr_rationale.vocab.systems import HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, SOME_DRUG
 
 NAME = "MIMIC"

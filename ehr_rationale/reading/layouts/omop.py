@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.files import File
 from ehr_rationale.reading.layouts import omop_people
 from ehr_rationale.reading.layouts.omop_codes import Domain, usage, with_codes
 from ehr_rationale.reading.layouts.omop_events import events, visits_in
 from ehr_rationale.reading.layouts.omop_vocabulary import COLUMNS, Vocabulary, open_vocabulary_table
 from ehr_rationale.reading.layouts.spec_table import SpecTable, computed_once, opened
 from ehr_rationale.reading.layouts.visits import cost_events, visit_events
-from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.sources.tables import ROW
 
 NAME = "OMOP"
 _DOMAINS = (

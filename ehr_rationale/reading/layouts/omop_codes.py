@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE
 from ehr_rationale.reading.layouts.omop_vocabulary import Vocabulary
 from ehr_rationale.reading.layouts.spec_table import SpecTable
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE
 from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.candidates import candidates
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from ehr_rationale.observer import log
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, CodeColumn
 from ehr_rationale.reading.layouts.omop_codes import Domain
 from ehr_rationale.reading.layouts.omop_vocabulary import Vocabulary
 from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, derived
 from ehr_rationale.reading.layouts.visits import dated_in_visit, with_visits
-from ehr_rationale.reading.stated import Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, CodeColumn
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.tables import ROW
 
 _VISITS = {
     **dict.fromkeys([9201, 262, 8717, 32037, 581379], "inpatient"),

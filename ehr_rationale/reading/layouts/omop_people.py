@@ -5,10 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.columns import GROUP, MEASUREMENT, CodeColumn
-from ehr_rationale.reading.faults import naming
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived
-from ehr_rationale.reading.stated import Stated, Use
+from ehr_rationale.reading.plan.columns import GROUP, MEASUREMENT, CodeColumn
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.faults import naming
 
 COHORT = "COHORT"
 _SEXES = {8507: "male", 8532: "female"}

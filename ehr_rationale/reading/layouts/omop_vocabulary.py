@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import DELIMITED, File
 from ehr_rationale.reading.layouts.spec_table import SpecTable, terms
-from ehr_rationale.reading.tables import open_table
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.files import DELIMITED, File
+from ehr_rationale.reading.sources.tables import open_table
 from ehr_rationale.vocab.systems import HIERARCHICAL, OMOP
 
 COLUMNS = {

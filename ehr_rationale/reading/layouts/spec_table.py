@@ -7,13 +7,13 @@ from functools import cache, cached_property
 
 import polars as pl
 
-from ehr_rationale.reading.columns import GROUP, CodeColumn, Columns
-from ehr_rationale.reading.dates import DateReader
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.faults import naming
-from ehr_rationale.reading.files import File
-from ehr_rationale.reading.stated import Stated, Use
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.cells.dates import DateReader
+from ehr_rationale.reading.plan.columns import GROUP, CodeColumn, Columns
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.faults import naming
+from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.vocab.terms import TERMS
 

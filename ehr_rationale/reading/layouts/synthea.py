@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
-from ehr_rationale.reading.delivery import Delivery
 from ehr_rationale.reading.layouts.fhir_resources import ALLERGY
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived, opened
 from ehr_rationale.reading.layouts.visits import cost_events, dated_in_visit, visit_events, with_visits
-from ehr_rationale.reading.stated import Found, Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.tables import ROW
 from ehr_rationale.vocab.systems import CVX, LOINC, RXNORM, SNOMED
 
 NAME = "Synthea"

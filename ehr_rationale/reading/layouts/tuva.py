@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from ehr_rationale.reading.delivery import Delivery
-from ehr_rationale.reading.files import File
 from ehr_rationale.reading.layouts import tuva_claims, tuva_clinical
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened
 from ehr_rationale.reading.layouts.tuva_claims import IDS
 from ehr_rationale.reading.layouts.visits import cost_events, visit_events
-from ehr_rationale.reading.stated import Found, Stated, Use
+from ehr_rationale.reading.plan.stated import Found, Stated, Use
+from ehr_rationale.reading.sources.delivery import Delivery
+from ehr_rationale.reading.sources.files import File
 
 NAME = "Tuva"
 _SPAN = {"start": "enrollment_start_date", "end": "enrollment_end_date"}

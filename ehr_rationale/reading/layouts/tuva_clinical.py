@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ehr_rationale.reading.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived
 from ehr_rationale.reading.layouts.tuva_claims import IDS
 from ehr_rationale.reading.layouts.visits import dated_in_visit, with_visits
-from ehr_rationale.reading.stated import Stated, Use
-from ehr_rationale.reading.tables import ROW
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.tables import ROW
 
 _VOID = ("entered-in-error", "cancelled", "not-done", "refuted")
 _SETTINGS = {

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ehr_rationale.reading.columns import MEASUREMENT, CodeColumn, Columns
 from ehr_rationale.reading.layouts.spec_table import SpecTable
-from ehr_rationale.reading.stated import Stated, Use
-from ehr_rationale.reading.tables import ROW, Table
+from ehr_rationale.reading.plan.columns import MEASUREMENT, CodeColumn, Columns
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.sources.tables import ROW, Table
 from ehr_rationale.reading.utilisation import COST, VISIT
 
 

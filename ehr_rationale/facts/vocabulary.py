@@ -1,0 +1,104 @@
+"""Token ids for facts, fitted on training patients alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.facts.scales import Scale
+from ehr_rationale.vocab.eras import equivalent
+from ehr_rationale.vocab.systems import KEY
+from ehr_rationale.vocab.terminology import Terminology
+
+PAD, START, WILDCARD, ANY_CODE = range(4)
+RESERVED = ("[PAD]", "[CLS]", "[WILDCARD]", "[ANY]")
+# One test in two units is two facts.
+FACT = [*KEY, "unit"]
+Fact = tuple[str, str, str]
+TABLE = pl.Schema(
+    {
+        **dict.fromkeys([*FACT, "description"], pl.String()),
+        "patients": pl.UInt32(),  # in training; null where they are too few to tell
+        "lineage": pl.List(pl.Int32),  # the token itself, then its ancestors
+        "quantiles": pl.List(pl.Float64),  # of a measurement
+    }
+)
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    terminology: Terminology
+    shares_eras: bool = True
+
+    def path(self, system: str, code: str, unit: str) -> list[Fact]:
+        """What a recorded code is read as, and then the broader things that it is a kind of."""
+        node = equivalent(system, code) if self.shares_eras else (system, code)
+        return [(*node, unit), *((*above, "") for above in self.terminology.nearest_ancestors(*node))]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    table: pl.DataFrame  # TABLE; a row's number is its token id
+
+    @classmethod
+    def of(cls, nodes: pl.DataFrame, terminology: Terminology) -> "Vocabulary":
+        """`nodes` has FACT, and any of `description`, `patients` and `quantiles`."""
+        reserved = pl.DataFrame({"code_system": "", "code": RESERVED, "unit": "", "description": ""})
+        table = pl.concat([pl.DataFrame(schema=TABLE), reserved, nodes.sort(FACT)], how="diagonal_relaxed")
+        named, hierarchy = cls(table), Hierarchy(terminology, shares_eras=False)
+        lineage = [[token] for token in range(len(RESERVED))]
+        lineage += [named._known(hierarchy.path(*fact)) for fact in table.select(FACT)[len(RESERVED) :].rows()]
+        titles = pl.Series([terminology.describe(*code) for code in table.select(KEY).iter_rows()], dtype=pl.String)
+        table = table.with_columns(description=pl.coalesce("description", titles), lineage=pl.Series(lineage))
+        return cls(table.cast(TABLE))
+
+    def flattened(self) -> "Vocabulary":
+        """No token shares anything with its ancestors."""
+        return Vocabulary(self.table.with_columns(pl.col("lineage").list.head(1)))
+
+    def __len__(self) -> int:
+        return self.table.height
+
+    @cached_property
+    def _ids(self) -> dict[Fact, int]:
+        return {fact: token for token, fact in enumerate(self.table.select(FACT).iter_rows())}
+
+    @cached_property
+    def scales(self) -> dict[int, Scale]:
+        measured = self.table.with_row_index().select("index", "quantiles").drop_nulls()
+        return {token: Scale(np.array(quantiles)) for token, quantiles in measured.iter_rows()}
+
+    @cached_property
+    def _units(self) -> dict[tuple[str, str], list[str]]:
+        units = self.table.drop_nulls("quantiles").group_by(KEY).agg("unit")
+        return {(system, code): known for system, code, known in units.iter_rows()}
+
+    def _known(self, path: list[Fact]) -> list[int]:
+        return [*(self._ids[node] for node in path if node in self._ids), ANY_CODE]
+
+    def _in_known_unit(self, system: str, code: str, unit: str) -> Fact:
+        """Where one of the two files names no unit, a test with a single known unit is taken to be in it."""
+        known = self._units.get((system, code), [])
+        is_settled = (system, code, unit) not in self._ids and len(known) == 1 and "" in (unit, known[0])
+        return system, code, known[0] if is_settled else unit
+
+    def look_up(self, codes: pl.DataFrame, hierarchy: Hierarchy) -> pl.DataFrame:
+        """For each row of `codes`: its `token`, and a `fact` number that it shares with codes read as the same.
+
+        An `unseen` code takes its nearest known ancestor's token, or that of any code.
+        """
+        facts: dict[Fact, int] = {}
+        rows = []
+        for recorded in codes.select(FACT).iter_rows():
+            own, *above = hierarchy.path(*recorded)
+            known = self._in_known_unit(*own)
+            rows.append((facts.setdefault(own, len(facts)), self._known([known, *above])[0], known not in self._ids))
+        return pl.DataFrame(rows, schema={"fact": pl.UInt32, "token": pl.Int32, "unseen": pl.Boolean}, orient="row")
+
+    def lineage(self) -> Array:
+        """[tokens, depth]: each token, then its ancestors, then padding."""
+        paths = self.table["lineage"].to_list()
+        depth = max(map(len, paths))
+        return np.array([path + [PAD] * (depth - len(path)) for path in paths], dtype=np.int64)

@@ -1,0 +1,54 @@
+"""All that is needed to build a method's networks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.scorecard.interactions import Interactions
+from ehr_rationale.settings.training import Training
+from ehr_rationale.tokens.examples import ID, STRENGTH, Examples, TokenSpace
+
+# Behind a screen, a fact or ancestor gets a vector once this many training tokens under it have this strength.
+FREQUENT, NOTICEABLE = 20, 0.03
+SURVEYED_EXAMPLES = 50_000
+
+
+def _vector_rows(space: TokenSpace, lineage: Array, screened: Examples | None) -> Array:
+    if screened is None:
+        return lineage
+    counts = np.zeros(len(lineage))
+    for block in screened.sample(SURVEYED_EXAMPLES).blocks():
+        noticed = block.column(ID)[block.column(STRENGTH) >= NOTICEABLE]
+        counts += np.bincount(lineage[noticed].ravel(), minlength=len(counts))
+    has_vector = counts >= FREQUENT
+    has_vector[: max(space.start, space.wildcard, space.unknown) + 1] = True
+    return np.asarray(((np.cumsum(has_vector) - 1) * has_vector)[lineage])
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    settings: Training
+    space: TokenSpace
+    # For facts, [ids, depth]: the rows of the embedding that add up to each id's vector. Row 0 counts for nothing.
+    vector_rows: Array | None = None
+    config: Any = None  # a pretrained encoder's
+    pretrained: str | None = None  # where starting weights come from; None when a saved run will supply them
+    interactions: Interactions | None = None  # the screen's, for the predictor to start from
+
+    @classmethod
+    def new(
+        cls,
+        settings: Training,
+        space: TokenSpace,
+        screened: Examples | None = None,
+        interactions: Interactions | None = None,
+    ) -> "Blueprint":
+        """Given screened examples, facts without signal get no vector, so that rare ones cannot be memorised."""
+        rows = None if space.lineage is None else _vector_rows(space, space.lineage, screened)
+        if (encoder := settings.network.encoder) is None:
+            return cls(settings, space, rows, interactions=interactions)
+        from ehr_rationale.networks.pretrained import pretrained_config
+
+        return cls(settings, space, rows, pretrained_config(encoder, settings.network.dropout), encoder, interactions)

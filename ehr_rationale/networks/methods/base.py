@@ -1,0 +1,140 @@
+"""What the training loop and the scorer ask of every method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.networks.batch import Batch
+from ehr_rationale.networks.batching import for_examples
+from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.tokens.examples import BLOCK_TOKENS, GROUP, UNKNOWN, Examples, Splits
+
+Loss = Callable[[Batch], Tensor]  # [B], one value for each example
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass of the training loop over some of a method's networks."""
+
+    name: str
+    trains: Sequence[nn.Module]
+    loss: Loss
+    epochs: int
+    check: Loss | None = None  # what early stopping watches, if not the loss
+    start_competes: bool = False  # keep the starting weights unless an epoch beats them
+    stops_early: bool = True
+    begin: Callable[[Splits], None] | None = None
+    # Called again when a run resumes, so it may use only networks that this stage does not train.
+    data: Callable[[Splits], Splits] | None = None
+    end: Callable[[Splits], None] | None = None
+
+
+class Selection(NamedTuple):
+    """One value for each token."""
+
+    kept: Array
+    scores: Array
+
+    @classmethod
+    def everything(cls, examples: Examples) -> "Selection":
+        count = examples.lengths.sum()
+        return cls(np.ones(count, bool), np.full(count, np.inf, np.float32))
+
+
+class Groups(NamedTuple):
+    """Some groups of tokens in some examples, ordered by example."""
+
+    rows: Array
+    numbers: Array  # in the GROUP column
+
+    @classmethod
+    def of(cls, examples: Examples, kept: Array) -> "Groups":
+        keys = np.unique((examples.owners()[kept] << 32) + examples.column(GROUP)[kept].astype(np.int64))
+        return cls(keys >> 32, keys & 0xFFFFFFFF)
+
+
+def task_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return nn.functional.cross_entropy(logits, batch.labels, reduction="none")
+
+
+def soft_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return nn.functional.binary_cross_entropy_with_logits(logits.diff()[:, 0], batch.targets, reduction="none")
+
+
+def mark_loss(scores: Tensor, batch: Batch) -> Tensor:
+    """ExPred's Equation 1: each unit weighs the inverse of its class's share. Zero for unmarked examples."""
+    marked, unmarked = batch.marks == 1, batch.marks == 0
+    weights = marked / marked.sum(1, keepdim=True).clamp(min=1) + unmarked / unmarked.sum(1, keepdim=True).clamp(min=1)
+    losses = nn.functional.binary_cross_entropy_with_logits(scores, marked.float(), reduction="none")
+    return (weights * losses * (batch.marks != UNKNOWN)).sum(1)
+
+
+class Method(nn.Module, ABC):
+    marked_share: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint, self.settings = blueprint, blueprint.settings
+        # Dividing by this makes a batch's mark loss, on average, the mean over its marked examples.
+        self.register_buffer("marked_share", torch.tensor(1.0))
+
+    @property
+    def device(self) -> torch.device:
+        return self.marked_share.device
+
+    def set_up(self, splits: Splits) -> None:
+        """Whatever is learned without gradients, before the first stage."""
+        self.marked_share.fill_(max(splits.train.is_marked().sum(), 1) / len(splits.train))
+
+    @abstractmethod
+    def stages(self) -> list[Stage]: ...
+
+    @abstractmethod
+    def select(self, examples: Examples) -> Selection: ...
+
+    @abstractmethod
+    def classify(self, batch: Batch) -> Tensor:
+        """[B, classes] from every token of the batch."""
+
+    def label_loss(self, batch: Batch) -> Tensor:
+        return task_loss(self.classify(batch), batch)
+
+    def target_loss(self, batch: Batch) -> Tensor:
+        return soft_loss(self.classify(batch), batch) if self.settings.screen else self.label_loss(batch)
+
+    def predictor_stage(
+        self, name: str, predictor: nn.Module, epochs: int, data: Callable[[Splits], Splits] | None = None
+    ) -> Stage:
+        """Behind a screen the predictor starts as good as it, and so must improve on validation to change at all."""
+        return Stage(name, [predictor], self.target_loss, epochs, self.label_loss, self.settings.screen, data=data)
+
+    def conceal(self, examples: Examples, kept: Array) -> Examples:
+        """What the predictor is given when only `kept` is selected."""
+        return examples.keep(kept)
+
+    def shown(self, examples: Examples, selection: Selection) -> Examples:
+        return self.conceal(examples, selection.kept)
+
+    def logits(self, shown: Examples) -> Array:
+        return for_examples(shown, self.classify, self.device)
+
+    def logits_without(self, shown: Examples, removed: Groups) -> Array:
+        """[removals, classes]: each example again, less one group."""
+        results = [np.zeros((0, self.blueprint.space.classes), np.float32)]
+        filled = np.cumsum(shown.lengths[removed.rows]) // BLOCK_TOKENS
+        for part in np.split(np.arange(len(filled)), np.flatnonzero(np.diff(filled)) + 1):
+            if len(part):
+                copies = shown.take(removed.rows[part])
+                kept = copies.column(GROUP) != np.repeat(removed.numbers[part], copies.lengths)
+                results.append(self.logits(self.conceal(copies, kept)))
+        return np.concatenate(results)
+
+    def rationales(self, examples: Examples) -> Examples:
+        """What the predictor is given for each example, holding one block of full examples at a time."""
+        return examples.with_parts(self.shown(block, self.select(block)) for block in examples.blocks())

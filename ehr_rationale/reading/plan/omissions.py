@@ -1,0 +1,222 @@
+"""What a plan leaves out of a table. It is named in a warning, or is a question where it could change a result."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ehr_rationale.reading.plan.choices import flag_for
+from ehr_rationale.reading.plan.code_columns import hints_at_codes
+from ehr_rationale.reading.plan.columns import GROUP, NONE
+from ehr_rationale.reading.plan.names import ENROLMENT_FILES, is_first_day, is_header, phrase, simplified
+from ehr_rationale.reading.plan.sample import Sample, names_a_system
+from ehr_rationale.reading.plan.stated import Stated, Use
+from ehr_rationale.reading.statuses import UNPAID
+
+MAX_NAMED = 6
+MAX_COLUMNS_SHOWN = 12
+_DATE_WORDS = r"date|time|\b(dos|day|start|end|ts|epoch)\b"
+_PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
+_NOT_PEOPLE = r"claim|provider|npi|hosp|site|facility|visit|encounter|stay|admission|plan|payer|group|line|seq"
+_INDEX_WORDS = r"\b(index|prediction|anchor|cut ?off|as ?of|baseline|landmark|reference|t 0|cohort|entry)"
+_YES = r"(?i)1|y|yes|t|true"
+_PEOPLE = r"id$|\b(patient|client|customer|individual|subscriber)\b"
+_DEPENDANTS = r"(patient|dep|depend[ae]nt) (seq|sequence|suffix|sfx|code|id)( id)?|dep(end[ae]nt)?|suffix|relation.*"
+_OFFSET_WORDS = r"offset|\b(days?|hours?|minutes?) (from|start|end|since|before|after|relative)\b|^(rel|study) day$"
+_DEATH_WORDS = r"death|\bexpired"
+_NEEDED_VALUES = {
+    "age": "ages in years", "system": "names of code systems", "setting": "inpatient, outpatient or emergency",
+    "value": "numbers", "label": "labels",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """What the study and the other tables make it matter to have read."""
+
+    makes_labels: bool
+    has_index: bool
+    lacks_index: bool  # the claims are dated, and nothing says where histories end
+    lacks_deaths: bool  # there are index dates, and no table says who was dead by then
+    lacks_enrolment: bool  # the study would use it, and no table has it
+
+
+def lacking(name: str, header: list[str], what: str, remedy: str) -> str:
+    shown = ", ".join(header[:MAX_COLUMNS_SHOWN]) + (", ..." if len(header) > MAX_COLUMNS_SHOWN else "")
+    # Without a header row, the names would be a patient's record.
+    is_record = any(re.search(r"^[^A-Za-z]*\d|^[A-Z]\d\d|[{}]|\d{4}", column) for column in header[:MAX_COLUMNS_SHOWN])
+    is_record = is_record and not is_header(header, None)
+    listing = "Check that its first row names the columns." if is_record else f"Its columns are: {shown}."
+    return f"{name} has no {what} column. {listing} {remedy}"
+
+
+class Omissions:
+    """`settled` has the roles that the user has spoken for, and `accepted` the columns that they have left out."""
+
+    def __init__(self, stated: Stated, sample: Sample, settled: Collection[str], accepted: Collection[str]) -> None:
+        self._table, self._use, self._columns = stated.table, stated.use, stated.columns
+        self._sample, self._settled = sample, settled
+        spoken_for = {*self._columns.used(), *accepted}
+        self._unused = [name for name in self._table.header if name not in spoken_for and not sample.is_empty(name)]
+        self._dates = [name for name in self._unused if self._is_dates(name)]
+        self._codes = [] if "codes" in settled else [name for name in self._unused if sample.holds_codes(name)]
+
+    def _is_dates(self, column: str) -> bool:
+        could_be = r"\d{4,}(\.\d+)?|.*\d.*[-/ ].*\d.*"  # day numbers, years, or a spelling that needs --date-format
+        is_named_so = bool(re.search(_DATE_WORDS, phrase(column)))
+        return self._sample.holds_dates(column) or (is_named_so and self._sample.mostly(column, could_be))
+
+    def _periods(self) -> list[str]:
+        """Years, months and counts of days, which are no dates but can still lie after an index date."""
+        named = [name for name in self._unused if re.search(_PERIOD_WORDS, phrase(name))]
+        months = [name for name in self._unused if self._sample.mostly(name, r"(19|20)\d\d[-/]?(0[1-9]|1[0-2])")]
+        return months + self._offsets() + [name for name in named if self._sample.mostly(name, r"\d{4,6}|\d{4}\W?Q\d")]
+
+    def _offsets(self) -> list[str]:
+        named = [name for name in self._unused if re.search(_OFFSET_WORDS, phrase(name))]
+        return [name for name in named if self._sample.mostly(name, r"-?[\d.]+")]
+
+    def _is_open(self, role: str) -> bool:
+        return not self._columns.has(role) and role not in self._settled
+
+    def _dates_worded(self, pattern: str) -> list[str]:
+        return [column for column in self._dates if re.search(pattern, phrase(column))]
+
+    def _ask(self, role: str, column: str, doubt: str, otherwise: str = "if it is not") -> str:
+        return f"{self._table.name} {doubt}. Give {flag_for(role, column)}, or {flag_for(role, NONE)} {otherwise}."
+
+    def _doubtful_id(self) -> list[str]:
+        """Columns that could be the patient's, where `id` only numbers the rows."""
+        chosen = self._columns.roles.get("patient_id", "")
+        if simplified(chosen) != "id" or "patient_id" in self._settled or self._sample.repeats(chosen):
+            return []
+        named = [name for name in self._unused if re.search(_PEOPLE, phrase(name))]
+        others = dict.fromkeys([*named, *filter(self._sample.holds_ids, self._unused)])
+        return [name for name in others if self._sample.repeats(name) and not re.search(_NOT_PEOPLE, phrase(name))]
+
+    def questions(self, stakes: Stakes) -> Iterator[str]:
+        name, is_claims = self._table.name, self._use == Use.CLAIMS
+        undating = self._dates or (self._periods() if stakes.has_index else [])
+        if is_claims and self._is_open("date") and undating:
+            column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or undating)[0]
+            doubt = f"has no known date column, but '{column}' looks like one"
+            yield self._ask("date", column, doubt, "to read each history as an undated set")
+        # A wide, undated table has one row for each patient as a matter of course.
+        if (
+            is_claims
+            and (len(self._columns.codes) == 1 or self._columns.has("date"))
+            and (others := self._doubtful_id())
+        ):
+            own = self._columns.roles["patient_id"]
+            yield (
+                f"In {name}, '{own}' is different on every row while '{others[0]}' repeats, so it may number rows and "
+                f"not patients. Give {flag_for('patient_id', others[0])}, or {flag_for('patient_id', own)}."
+            )
+        if stakes.lacks_index and self._is_open("index_date"):
+            has_labels = not is_claims and self._columns.has("label") and not self._codes
+            for column in (self._dates_worded(_INDEX_WORDS) or self._dates * has_labels)[:1]:
+                doubt = f"has dates in '{column}'. If that is the index date, later codes would enter the history"
+                yield self._ask("index_date", column, doubt)
+        for role in filter(self._is_open, ("birth", "death") if stakes.has_index else ()):
+            for column in self._dates_worded(_DEATH_WORDS if role == "death" else role)[:1]:
+                doubt = f"has dates in '{column}'. If they are of {role}, they change who is in the study"
+                yield self._ask(role, column, doubt)
+        if stakes.lacks_enrolment and not is_claims and self._is_open("end"):
+            yield from self._unread_spans()
+        if stakes.makes_labels and self._use in (Use.CLAIMS, Use.SKIP) and (is_claims or self._dates):
+            yield from self._unread_outcomes()
+
+    def _unread_spans(self) -> Iterator[str]:
+        name, is_unread = self._table.name, self._use == Use.SKIP and self._columns.has("patient_id")
+        spans = list(zip(self._dates_worded(r"\bstart\b")[:1], self._dates_worded(r"\bend\b"), strict=False))
+        if not spans and is_unread and len(self._dates) == 2:
+            spans = [(self._dates[0], self._dates[1])]
+        for start, end in spans:
+            if not self._sample.holds_stays(start, end):
+                yield (
+                    f"{name} has spans from '{start}' to '{end}'. If they are enrolment, they change who "
+                    f"is in the study. Give {flag_for('start', start)} {flag_for('end', end)}, or "
+                    f"{flag_for('end', NONE)} if they are not."
+                )
+        if not spans and is_unread and re.search(ENROLMENT_FILES, Path(name).name):
+            yield (
+                f"{name} seems to be enrolment, which changes who is in the study, but has no start and end dates. "
+                "Name them with --column start=NAME --column end=NAME, both the same column if each row is a month "
+                f"of enrolment, or give {flag_for('end', NONE)} to leave the file out."
+            )
+
+    def _unread_outcomes(self) -> Iterator[str]:
+        # An admitting diagnosis is a suspicion, which studies leave out.
+        for column in [name for name in self._codes if "admission" not in phrase(name)][:1]:
+            yield (
+                f"{self._table.name} has codes in '{column}' that are not read, and an outcome among them would be "
+                "missed. Name the columns to read, with or without it, in --code-columns."
+            )
+
+    def _remedies(self) -> Iterator[tuple[str, str]]:
+        sample, names = self._sample, self._table.names
+        for role, needed in _NEEDED_VALUES.items():
+            is_wanted = self._is_open(role) and (self._use == Use.CLAIMS or role in ("age", "label"))
+            for column in names.candidates(role)[:1] if is_wanted else ():
+                if column in self._unused and phrase(column) != "type":
+                    yield column, f"not {needed}; {flag_for(role, column)}"
+        if self._is_open("sex"):
+            yield from ((name, f"sexes; {flag_for('sex', name)}") for name in self._unused if sample.holds_sexes(name))
+        hinted = [] if "codes" in self._settled else filter(hints_at_codes, self._unused)
+        codes = [*self._codes, *(name for name in hinted if sample.mostly(name, r"(?=.*\d)[\w.-]{3,}"))]
+        codes = codes if self._use in (Use.CLAIMS, Use.SKIP) else []
+        yield from ((column, "codes; --code-columns") for column in codes)
+        if self._use == Use.CLAIMS and self._is_open("date"):
+            yield from ((column, "days, not dates; every code counts as history") for column in self._offsets())
+        if self._use == Use.CLAIMS and self._is_open("system"):
+            stating = [name for name in self._unused if any(map(names_a_system, sample.distinct(name)))]
+            yield from (
+                (name, f"code systems; {flag_for('system', name)}") for name in stating if name not in self._codes
+            )
+        option = "--date-column" if self._use == Use.CLAIMS or codes else "--index-date-column"
+        for column in self._dates if self._use != Use.ENROLMENT else ():
+            if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
+                yield column, f"dates; {option} or --column"
+        ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
+        yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
+        for column in self._unused if self._use == Use.CLAIMS and self._is_open("status") else ():
+            is_flag = re.search(UNPAID, column) and sample.is_flag(column)
+            if unpaid := [t for t in sample.distinct(column) if re.fullmatch(_YES if is_flag else UNPAID, t)]:
+                yield column, f"statuses; {flag_for('status', column)} --drop-status '{','.join(unpaid)}'"
+
+    def _undated_deaths(self) -> list[str]:
+        """Even one that is read as a group keeps nobody out of a study."""
+        read = {column for role, column in self._columns.roles.items() if not role.startswith(GROUP)}
+        named = [name for name in self._table.names.matching(f".*({_DEATH_WORDS}).*") if name not in read]
+        return [name for name in named if self._sample.is_flag(name) or self._sample.holds_years(name)]
+
+    def _dependants(self) -> list[str]:
+        """Columns that tell apart the people who share a subscriber's id."""
+        own = self._columns.roles.get("patient_id")
+        named = [name for name in self._table.names.matching(_DEPENDANTS) if name in self._unused]
+        return [name for name in named if own is not None and self._sample.varies_within(name, own)]
+
+    def warnings(self, stakes: Stakes) -> Iterator[str]:
+        for column in self._dependants()[:1]:
+            yield (
+                f"In {self._table.name}, one '{self._columns.roles['patient_id']}' has several values of '{column}'. "
+                "If they are members of a family, their histories are merged: join the two columns into one id."
+            )
+        for column in self._undated_deaths()[:1] if stakes.lacks_deaths and self._is_open("death") else ():
+            yield (
+                f"{self._table.name} says in '{column}' who died, but not on which day, so everyone counts as alive at "
+                f"the index date. Give a death_date column, or {flag_for('death', NONE)} if that is so."
+            )
+        remedies = dict(self._remedies())
+        named = [f"'{column}' ({remedy})" for column, remedy in remedies.items()]
+        more = f", and {len(named) - MAX_NAMED:,} more" if len(named) > MAX_NAMED else ""
+        listing = ", ".join(named[:MAX_NAMED]) + more
+        if self._use == Use.SKIP:
+            lack = (
+                "codes or facts (see --code-columns)"
+                if self._columns.has("patient_id")
+                else "patient id (see --id-column)"
+            )
+            yield f"{self._table.name} was not read: it has no {lack}." + (f" It has {listing}." if named else "")
+        elif named:
+            yield f"Not read from {self._table.name}: {listing}."

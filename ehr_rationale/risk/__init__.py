@@ -1,0 +1,1 @@
+"""From log odds to a risk: weights for people who left, and calibration."""

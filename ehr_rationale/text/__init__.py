@@ -1,0 +1,1 @@
+"""Documents to examples, and ERASER's figures."""
