@@ -1,4 +1,4 @@
-"""Tables written for other programs. In a CSV, users' text stays text when a spreadsheet opens it."""
+"""Tables written for other programs. In a CSV, users' text stays text in a spreadsheet or a terminal."""
 
 import gzip
 import io
@@ -13,6 +13,9 @@ from ehr_rationale.files import replacing
 from ehr_rationale.overwriting import files_named_in, refuse_overwriting
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz")
+# What a terminal would obey, or what reorders the text around it. The spelling is JSON's, so that lists stay valid.
+_CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_ESCAPES = {chr(number): f"\\u{number:04x}" for number in _CONTROLS if chr(number) not in "\t\n\r"}
 
 
 def check_output(
@@ -27,16 +30,21 @@ def check_output(
     refuse_overwriting(path, [*inputs, *files_named_in(options or {})])
 
 
+def _as_text(text: pl.Expr) -> pl.Expr:
+    """Control characters are spelled out, and a would-be formula gets a leading apostrophe, which readers here undo."""
+    text = text.str.replace_many(_ESCAPES)
+    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-\d+$")
+    return pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
+
+
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
-    """Lists become JSON, and text that would be run as a formula gets a leading apostrophe, which readers here undo."""
+    """Lists become JSON. Headings may be users' text too."""
     nested = [name for name, kind in frame.schema.items() if kind.is_nested()]
     as_json = (pl.struct(v=name).struct.json_encode().str.slice(5).str.strip_suffix("}").alias(name) for name in nested)
-    text = pl.col(pl.String)
-    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-\d+$")
-    frame = frame.with_columns(as_json).with_columns(
-        pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
-    )
-    return frame.rename(lambda name: f"'{name}" if name.startswith(("=", "+", "-", "@")) else name)
+    frame = frame.with_columns(as_json).cast({pl.selectors.categorical() | pl.selectors.enum(): pl.String})
+    frame = frame.with_columns(_as_text(pl.col(pl.String)))
+    headings = pl.select(_as_text(pl.lit(pl.Series(frame.columns)))).to_series()
+    return frame.rename(dict(zip(frame.columns, headings, strict=True)))
 
 
 def write_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:

@@ -10,9 +10,7 @@ from typing import Any
 from ehr_rationale.errors import RunError
 from ehr_rationale.files import write_json
 
-FORMAT = 2
-# Larger patient files are checked by size alone, to keep `explain` quick. Weights are always checked in full.
-HASHED_BYTES = 32 << 20
+FORMAT = 3
 
 
 def _digest(path: Path) -> str:
@@ -55,7 +53,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
 def unseal(manifest: Path) -> dict[str, Any]:
     content = read_versioned(manifest)
     checksum = content.pop("checksum", None)
-    # Format 1 had none.
+    # The first format had no checksum of its own.
     if (checksum or content["format"] > 1) and checksum != _checksum(content):
         raise damaged(manifest.parent, f"{manifest.name} is not as it was saved")
     if not isinstance(content.get("files"), dict):
@@ -64,8 +62,6 @@ def unseal(manifest: Path) -> dict[str, Any]:
         path = manifest.parent / name
         if not path.is_file():
             raise damaged(manifest.parent, f"{name} is missing")
-        size = path.stat().st_size
-        is_hashed = size <= HASHED_BYTES or path.suffix == ".safetensors"
-        if size != entry["bytes"] or (is_hashed and _digest(path) != entry["sha256"]):
+        if _digest(path) != entry["sha256"]:
             raise damaged(manifest.parent, f"{name} is not as it was saved")
     return content

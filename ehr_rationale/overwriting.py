@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.run_files import COHORT, FINISHED, MANIFEST, MODEL
 from ehr_rationale.settings import chosen_settings
 
 _FILE_SETTINGS = ("config", "plan", "vocabulary", "definitions", "pretrained", "encoder", "since")
 _CODE_LISTS = ("outcome", "index_codes", "include", "exclude", "include_ever", "exclude_ever", "exclude_codes")
-_RUN_MANIFEST = "run.json"
-# Nothing else belongs in a folder that has one of these, or in a run's folder of one of those names.
-_MODEL_FILES = ("model.json", "weights.safetensors")
-_RUN_FOLDERS = ("model", "cohort")
 
 
 def files_named_in(options: Mapping[str, Any]) -> Iterator[object]:
@@ -55,15 +52,19 @@ def _with_links_in(source: Path) -> list[Path]:
     return [source]
 
 
+def _mentions(manifest: Path, name: str) -> bool:
+    """Searched as text, so that a damaged run is protected too."""
+    return manifest.is_file() and f'"{name}"'.encode() in manifest.read_bytes()
+
+
 def _is_a_runs_own(path: Path, folder: Path) -> bool:
-    if all((folder / name).is_file() for name in _MODEL_FILES):
+    """Nothing else belongs in a model's folder, but a run's folder may hold the user's own files too."""
+    if _mentions(folder / MANIFEST, "sha256"):
         return True
-    manifest = folder / _RUN_MANIFEST
-    if not (manifest.is_file() and (folder / _RUN_FOLDERS[0]).is_dir()):
+    if not ((folder / FINISHED).is_file() and (folder / MODEL).is_dir()):
         return False
     name = path.relative_to(folder).parts[0].lower()
-    # Searched as text, so that a damaged run is protected too.
-    return name in (_RUN_MANIFEST, *_RUN_FOLDERS) or f'"{name}"'.encode() in manifest.read_bytes()
+    return name in (FINISHED, MODEL, COHORT) or _mentions(folder / FINISHED, name)
 
 
 def refuse_overwriting(out: Path, inputs: Iterable[object]) -> None:

@@ -1,6 +1,7 @@
 """What a model says about itself. Nothing here is about any one patient, and nothing needs torch."""
 
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
 from typing import Literal
 
@@ -17,7 +18,12 @@ _PACKAGES = ("ehr-rat", "torch", "transformers", "accelerate", "polars", "scikit
 
 
 def _versions() -> dict[str, str]:
-    return {"python": python_version(), **{name: version(name) for name in _PACKAGES}}
+    """Of those that are installed. None is imported."""
+    versions = {"python": python_version()}
+    for name in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 class DroppedFact(Frozen):

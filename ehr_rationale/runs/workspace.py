@@ -16,8 +16,8 @@ from ehr_rationale.errors import EhrRatError, InputError, RunError
 from ehr_rationale.files import write_json
 from ehr_rationale.manifest import FORMAT, read_versioned, seal
 from ehr_rationale.observer import log
-from ehr_rationale.runs.cards import MANIFEST
-from ehr_rationale.runs.run import FINISHED, MODEL, STARTED, folders_with
+from ehr_rationale.run_files import FINISHED, MANIFEST, MODEL, STARTED
+from ehr_rationale.runs.run import folders_with
 
 RUNS = Path("runs")
 WORK, SCRATCH, LOCK = "work", "scratch", ".lock"

@@ -1,6 +1,8 @@
 """No command destroys what it reads, trusts a changed model, or leaves patient data behind."""
 
+import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -11,6 +13,8 @@ import pytest
 
 from ehr_rationale import RunError, predict, worklist
 from ehr_rationale.drafts import LOCK, draft_folder
+from ehr_rationale.exports import write_frames
+from ehr_rationale.manifest import seal, unseal
 from tests.service.conftest import FORMAT_1, first
 
 METHODS = FORMAT_1.with_name("format-1-methods")
@@ -74,6 +78,30 @@ def test_one_changed_digit_in_a_model_is_refused(small, small_run, name, opened)
     file.write_text(re.sub(r'(": ?-?)0\.', r"\g<1>1.", file.read_text(), count=1))
     with pytest.raises(RunError, match=f"{name} is not as it was saved"):
         predict(first(small.cohort, 3), run=opened)
+
+
+@pytest.mark.parametrize("size", [1, 33 << 20])
+def test_one_flipped_bit_is_found_in_a_file_of_any_size(size):
+    file, content, rng = Path("predictions.parquet"), bytearray(size), random.Random(0)
+    file.write_bytes(content)
+    seal(Path("run.json"), [file], {})
+    unseal(Path("run.json"))
+    content[rng.randrange(size)] ^= 1 << rng.randrange(8)
+    file.write_bytes(content)
+    with pytest.raises(RunError, match="not as it was saved"):
+        unseal(Path("run.json"))
+
+
+def test_no_control_character_reaches_a_csv_and_no_two_ids_become_one():
+    texts = [f"{chr(number)}[31m" for number in (0, 7, 8, 0x1B, 0x7F, 0x9B, 0x202E)]
+    frame = pl.DataFrame(
+        {"id\x1b": texts, "kind": pl.Series(texts, dtype=pl.Categorical), "list": [[t] for t in texts]}
+    )
+    write_frames([frame], Path("out.csv"))
+    assert Path("out.csv").read_text(encoding="utf-8").replace("\n", "").isprintable()
+    written = pl.read_csv("out.csv")
+    assert written[:, 0].n_unique() == len(texts)
+    assert [json.loads(cell)[0] for cell in written["list"]] == texts
 
 
 @pytest.mark.parametrize("pair", [("new", "other"), ("new", "vib"), ("vib", "new"), ("vib", "full"), ("vib", "study")])

@@ -160,4 +160,4 @@ def test_a_diverging_loss_stops_with_a_message(cohort):
 
 
 def test_a_run_records_its_format(unbroken):
-    assert json.loads((unbroken / "run.json").read_text())["format"] == 2
+    assert json.loads((unbroken / "run.json").read_text())["format"] == 3
