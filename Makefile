@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint sample-data
+.PHONY: demo test test-engines lint sample-data
 
 demo: $(VENV)/.product
 	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet --outcome-name "geographic atrophy"
@@ -12,6 +12,10 @@ demo: $(VENV)/.product
 # One thread for each worker, or they would fight for the cores.
 test: $(VENV)/.tools
 	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Starts a PostgreSQL server and a local Spark, which needs Java 17 or later.
+test-engines: $(VENV)/.spark
+	$(BIN)/python -m pytest -m engines tests/databases
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -29,4 +33,8 @@ $(VENV)/.product: pyproject.toml constraints.txt
 
 $(VENV)/.tools: $(VENV)/.product
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.spark: $(VENV)/.tools
+	$(INSTALL) --editable '.[spark]'
 	touch $@

@@ -9,6 +9,7 @@ import click
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
+SOURCE = click.Path()  # left as text, since `Path` would drop a slash from a database's URI
 DATE = "YYYY-MM-DD"
 
 

@@ -2,11 +2,11 @@
 
 import click
 
-from ehr_rationale.cli.options import PATH, flag, together
+from ehr_rationale.cli.options import PATH, SOURCE, flag, together
 
 claims = together(
-    click.option("--cohort", type=PATH, multiple=True, help="A claims file or folder. May be repeated."),
-    click.option("--patients", type=PATH, multiple=True, help="Labels, index dates, age, sex and groups by patient."),
+    click.option("--cohort", type=SOURCE, multiple=True, help="A file, a folder or a database. May be repeated."),
+    click.option("--patients", type=SOURCE, multiple=True, help="Labels, index dates, age, sex and groups."),
     click.option("--config", type=PATH, help="A TOML file of settings, named as these options are."),
     click.option("--plan", type=PATH, help="A reading plan, as `ehr-rat plan --out` wrote it and you edited it."),
     click.option("--column", multiple=True, metavar="ROLE=NAME", help="Any column's role, such as sex=gndr."),

@@ -2,10 +2,10 @@
 
 import click
 
-from ehr_rationale.cli.options import DATE, PATH, codes, flag, together
+from ehr_rationale.cli.options import DATE, PATH, SOURCE, codes, flag, together
 
 enrolment = click.option(
-    "--enrolment", "--enrollment", type=PATH, multiple=True, help="Spans: patient_id, start_date, end_date."
+    "--enrolment", "--enrollment", type=SOURCE, multiple=True, help="Spans: patient_id, start_date, end_date."
 )
 index_date = click.option("--index-date", metavar=DATE, help="The day of the prediction. Only earlier events count.")
 data_end = click.option("--data-end", metavar=DATE, help="The last day the extract covers. [default: its last date]")

@@ -18,6 +18,7 @@ from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.training.fitting import TrainingInput, fit_method
 from ehr_rationale.networks.training.processes import new_accelerator, on_main
 from ehr_rationale.observer import Observer, log
+from ehr_rationale.reading.sources.frames import remembered
 from ehr_rationale.reading.sources.tables import Input, Inputs, listed
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.models import save_model
@@ -122,8 +123,7 @@ def _as_started(space: Workspace, sources: Sources, chosen: dict[str, Any]) -> t
 
 def _read(task: Task, space: Workspace, sources: Sources, settings: Settings, observer: Observer) -> TrainingInput:
     if not space.has_progress:
-        files = {name: items for name, items in sources.items() if all(isinstance(i, str | Path) for i in items)}
-        paths = {name: [str(Path(str(item)).resolve()) for item in items] for name, items in files.items()}
+        paths = {name: places for name, items in sources.items() if (places := remembered(items))}
         space.note(sources=paths, settings=settings.model_dump(mode="json"))
     given = task.read(space, observer)
     digest = hashlib.sha256(task.identity().encode())

@@ -14,7 +14,7 @@ from ehr_rationale.reading.plan.columns import ROW_ROLES, Columns
 from ehr_rationale.reading.plan.names import is_place_of_service
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.faults import naming
-from ehr_rationale.reading.sources.tables import ROW, Table
+from ehr_rationale.reading.sources.tables import Table
 from ehr_rationale.settings.reading import Reading
 
 PERSON_DATES = ("index_date", "birth", "death", "start", "end")
@@ -47,13 +47,7 @@ class Fields:
 
     @cached_property
     def frame(self) -> pl.LazyFrame:
-        used = pl.selectors.by_name(ROW, *self.columns.used())
-        if self._table.is_parsed:
-            return self._table.frame.select(used)
-        # Polars checks a row's field count only when every column is read.
-        complete = self._table.frame.select(used, __filled=pl.any_horizontal(pl.exclude(ROW).is_not_null()))
-        with naming(self.name):
-            return self._scratch.hold(complete, self._table.is_large)
+        return self._table.held(self.columns.used(), self._scratch)
 
     @cached_property
     def schema(self) -> pl.Schema:

@@ -1,7 +1,10 @@
 """A file as people save it gives the same cohort as a clean one, or a message that names the cause."""
 
+import bz2
 import datetime as dt
 import gzip
+import lzma
+import zipfile
 
 import polars as pl
 import pyreadstat
@@ -9,6 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from ehr_rationale import InputError, prepare
+from ehr_rationale.reading.sources import delimited
 from ehr_rationale.schema import MAX_COLUMNS, MAX_EVENTS_PER_PATIENT, MAX_FIELD_LENGTH
 
 CLEAN = "patient_id,code,date,label\n007,0389,2012-01-20,1\n007,4019,2012-03-01,1\n8,25000,2013-02-02,0\n"
@@ -61,6 +65,13 @@ def test_a_sas_day_number_counts_from_1960(tmp_path):
     frame = pl.DataFrame({"patid": ["a"], "dx": ["I10"], "svcdate": [21915.0]})
     pyreadstat.write_xport(frame, str(tmp_path / "claims.xpt"))
     assert prepare(tmp_path / "claims.xpt").cohort["date"].to_list() == [dt.date(2020, 1, 1)]
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.dta", pyreadstat.write_dta), ("a.sav", pyreadstat.write_sav)])
+def test_stata_and_spss_with_numbered_categories(clean, typed, name, save):
+    labels = {"code": dict(enumerate(typed["code"], 1)), "label": {0: "Well", 1: "Ill"}}
+    save(typed.with_columns(code=pl.Series([1, 2, 3])), name, variable_value_labels=labels)
+    assert_frame_equal(prepare(name).cohort, clean)
 
 
 def test_many_files_or_their_folder(write, clean):
@@ -124,6 +135,29 @@ def test_a_stray_quote_never_swallows_rows(write, note, closing):
     with pytest.raises(InputError, match=r"stray quote.*--no-quotes"):
         prepare(path)
     assert prepare(path, no_quotes=True).cohort["patient_id"].to_list() == list("abcd")
+
+
+def test_a_stray_quote_is_found_whatever_the_quoted_values_hold(write):
+    with pytest.raises(InputError, match="stray quote"):
+        prepare(write('patient_id,code,note\n1,I10,"2 falls\n2,E119,none\n3,J45,well"\n'))
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "csv.bz2", "csv.xz", "zip"])
+@pytest.mark.parametrize(
+    "row", ["{}", "a,I10,{}", "b,I10,\n" * 200_000 + 'a,I10,"{}\n"'], ids=["header", "first", "late"]
+)
+def test_a_huge_row_is_refused_however_it_is_packed(tmp_path, monkeypatch, ending, row):
+    monkeypatch.setattr(delimited, "MAX_ROW_CHARACTERS", 200_000)
+    header = "patient_id,code,note" + ("" if row == "{}" else "\n")
+    text = (header + row.format("x" * 1_500_000) + "\nc,I10,\n").encode()
+    packers = {"csv.gz": gzip.compress, "csv.bz2": bz2.compress, "csv.xz": lambda text: lzma.compress(text, preset=0)}
+    path = tmp_path / f"a.{ending}"
+    path.write_bytes(packers.get(ending, bytes)(text))
+    if ending == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("a.csv", text)
+    with pytest.raises(InputError, match="row longer than the limit of 200,000"):
+        prepare(path)
 
 
 def test_a_long_note_in_an_unused_column_is_no_fault(write):

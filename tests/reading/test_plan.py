@@ -136,10 +136,14 @@ def test_an_unread_file_that_could_change_a_label_is_refused(write, name, text, 
 
 def test_other_unread_files_are_named(write, caplog):
     write("npi,specialty 1234567890,GP", "in/providers.csv")
-    write(CLAIMS, "in/more.bak")
+    write(CLAIMS, "in/claims.csv.bak")
+    write("x", "in/more.rds")
     prepare(write(CLAIMS, "in/claims.csv").parent)
     assert "providers.csv was not read" in caplog.text
-    assert "more.bak was not read" in caplog.text
+    assert "more.rds was not read" in caplog.text
+    write(CLAIMS, "in/claims.2021")
+    with pytest.raises(InputError, match=r"claims\.2021 cannot be read by its ending, and could change risks"):
+        prepare("in")
 
 
 def test_a_file_without_any_code_is_reported(write, caplog):

@@ -3,15 +3,17 @@
 import codecs
 import csv
 import io
+import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.observer import log
 from ehr_rationale.reading.plan.names import is_header
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.faults import STRAY_QUOTE, naming
@@ -22,6 +24,8 @@ SEPARATORS = ",\t;|"
 TITLE_ROWS = 50
 SAMPLE_CHARACTERS = 1 << 20
 MAX_ROWS_EXAMINED = 10_000
+MAX_ROW_CHARACTERS = 32_000_000
+_BLOCK, _FIRST_BLOCKS = 100_000, 10
 
 
 def _codec(encoding: str) -> str:
@@ -65,14 +69,36 @@ def _find_header(lines: list[str], reading: Reading) -> tuple[int, str]:
 
 
 def _is_alike(fields: list[str], cells: list[str | None]) -> bool:
-    """Whether text has digits in the same places as a row's cells, wherever both are filled."""
+    """Whether text has digits in most of the places where a row's cells do, going by those that both fill."""
     pairs = [(field, cell) for field, cell in zip(fields, cells, strict=False) if field.strip() and cell]
-    return bool(pairs) and all(any(map(str.isdigit, field)) == any(map(str.isdigit, cell)) for field, cell in pairs)
+    alike = sum(any(map(str.isdigit, field)) == any(map(str.isdigit, cell)) for field, cell in pairs)
+    return alike > len(pairs) / 2
+
+
+def _quotes(file: File, encoding: str, newline: str, title_rows: int, quote: str | None) -> Iterator[int]:
+    """The quotes so far, after each block in which a row ends. A huge row is refused before Polars has to hold it."""
+    row_end = re.compile(f'(?:[^"{newline}]++|"[^"]*+")*+{newline}' if quote else f"[^{newline}]*+{newline}")
+    quotes = unended = 0
+    with decoded(file, encoding) as text:
+        block = text.read(SAMPLE_CHARACTERS).split(newline, title_rows)[-1]
+        while block:
+            unended = 0 if row_end.match('"' * (quotes % 2) + block) else unended + len(block)
+            if unended > MAX_ROW_CHARACTERS:
+                cause = f"Perhaps {STRAY_QUOTE}" if quotes % 2 else "Export it again without the column that is so long"
+                raise InputError(
+                    f"{file.name} has a row longer than the limit of {MAX_ROW_CHARACTERS:,} characters. {cause}."
+                )
+            quotes += block.count(quote) if quote else 0
+            if not unended:
+                yield quotes
+            block = text.read(_BLOCK)
+    yield quotes
 
 
 @dataclass(frozen=True)
 class Delimited:
-    name: str
+    file: File
+    encoding: str
     content: Path | bytes
     separator: str
     newline: str
@@ -90,8 +116,11 @@ class Delimited:
             raise UnicodeError  # no column's name has one, but UTF-16 without its mark is valid UTF-8
         newline = "\n" if "\n" in top or "\r" not in top else "\r"
         title_rows, separator = _find_header([line.strip("\r") for line in top.split(newline, TITLE_ROWS)], reading)
+        quote = None if reading.no_quotes else '"'
+        # A plan reads only the first rows. The rest wait for `verify`.
+        list(islice(_quotes(file, reading.encoding, newline, title_rows, quote), _FIRST_BLOCKS))
         content = _as_utf8(file, reading.encoding, scratch)
-        return cls(file.name, content, separator, newline, title_rows, None if reading.no_quotes else '"')
+        return cls(file, reading.encoding, content, separator, newline, title_rows, quote)
 
     @property
     def size(self) -> int:
@@ -117,22 +146,17 @@ class Delimited:
         return numbered.filter(is_broken).head(MAX_ROWS_EXAMINED).collect(engine="streaming")
 
     def verify(self) -> None:
-        """Report rows that a stray quote has made part of one value, and let a note of several lines be."""
-        with naming(self.name):
+        """Refuse rows that a stray quote has made part of one value, and let a note of several lines be."""
+        with naming(self.file.name):
+            if not max(_quotes(self.file, self.encoding, self.newline, self.title_rows, self.quote)):
+                return
             broken = self._rows_of_several_lines()
-        doubtful = []
         for row, *cells in broken.iter_rows():
             for place, cell in enumerate(cells):
                 if not cell or self.newline not in cell or cell.count(self.separator) < max(1, len(cells) - 1):
                     continue
-                # A swallowed row starts as the row before it did.
+                # The first line ends its own row, and a swallowed row looks like that one, but for the quoted value.
                 own, following, *_ = (line.split(self.separator) for line in cell.split(self.newline, 2))
-                if len(own) == len(cells) - place and _is_alike(following, [*cells[:place], *own]):
-                    raise InputError(f"Cannot read row {row} of {self.name}: {STRAY_QUOTE}.")
-                if len(own) == len(cells) - place and len(following) > place:
-                    doubtful.append(row)
-        if doubtful:
-            log.warning(
-                "Row %s of %s has a quoted value of several lines, which could be rows swallowed by a stray quote.",
-                doubtful[0], self.name,
-            )  # fmt: skip
+                is_shaped = len(own) == len(cells) - place and len(following) > place
+                if is_shaped and _is_alike(following, [*cells[:place], None, *own[1:]]):
+                    raise InputError(f"Cannot read row {row} of {self.file.name}: {STRAY_QUOTE}.")

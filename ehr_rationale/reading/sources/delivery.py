@@ -28,8 +28,8 @@ class Delivery:
 
     def beside(self, stem: str) -> File | None:
         """The table of this name: one that was given, or else one that lies next to a file that was."""
-        folders = dict.fromkeys(file.path.parent for file in self.files if file.is_named and file.frame is None)
-        neighbours = [File(path) for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
+        one_a_folder = {file.path.parent: file for file in self.files if file.is_named and file.frame is None}
+        neighbours = [neighbour for file in one_a_folder.values() for neighbour in file.neighbours()]
         return next((file for file in (*self.files, *neighbours) if file.stem == stem and file.is_table), None)
 
     def take(self, taken: list[File]) -> None:

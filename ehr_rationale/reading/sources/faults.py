@@ -18,7 +18,7 @@ STRAY_QUOTE = (
 )
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNPACKING = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-_FAULTS = (pl.exceptions.PolarsError, OSError, UnicodeError, csv.Error, *_UNPACKING)
+_FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, UnicodeError, csv.Error, *_UNPACKING)
 
 
 def _explained(file: str, error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""What a path holds: a file, the members of a zip, or a folder's files, with a table's parts as one."""
+"""What a path holds: a file, the members of a zip, a folder's files or a database's tables."""
 
 import bz2
 import gzip
@@ -17,15 +17,20 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.sources.addresses import Server
+from ehr_rationale.reading.sources.databases import Database, Relation
 from ehr_rationale.reading.sources.faults import naming
 
 PARQUET, EXCEL, SAS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls"), (".sas7bdat", ".xpt")
 DELIMITED = (".csv", ".tsv", ".txt", ".psv", ".tab", ".dat")
 ARROW = (".arrow", ".feather", ".ipc")
-READABLE = (*PARQUET, *ARROW, *EXCEL, *SAS, *DELIMITED)
+STATISTICAL = (*SAS, ".dta", ".sav", ".zsav")
+_BINARY = (*PARQUET, *ARROW, *EXCEL, *STATISTICAL)
+READABLE = (*_BINARY, *DELIMITED)
 _COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What `prepare` writes beside a cohort, and what marks a run's folder.
 FLOW_ENDING, LOST_ROWS_ENDING = ".flow.json", ".lost_rows.csv"
+_PREPARED = {"patient_id", "code", "code_system", "date", "index_date", "label", "split"}
 _RUN_MARKS = ("run.json", "started.json")
 _PAPERWORK = re.compile(
     r"(?i)(readme|licen[cs]e|changelog|notice|citation|(sha\d+|md5)sums?)\b.*|thumbs\.db|desktop\.ini"
@@ -49,32 +54,56 @@ def beside(out: Path, ending: str) -> Path:
 
 @dataclass(frozen=True, eq=False)
 class File:
-    path: Path  # for a zip's member, as if the zip were a folder; for a table in parts, their folder
+    path: Path  # for a zip's member or a database's table, as if that were a folder; for parts, their folder
     archive: Path | None = None
     parts: tuple["File", ...] = ()
     frame: pl.LazyFrame | None = None  # a table given from Python
+    relation: Relation | None = None  # a table in a database
     is_named: bool = False  # by the user, and not found in a folder
+
+    @classmethod
+    def of(cls, relation: Relation, is_named: bool = False) -> "File":
+        return cls(Path(relation.name), relation=relation, is_named=is_named)
 
     @property
     def name(self) -> str:
-        return str(self.path)
+        return self.relation.name if self.relation else str(self.path)
 
     @property
     def suffix(self) -> str:
+        if self.relation:
+            return ""
         return self.parts[0].suffix if self.parts else suffix_of(self.path)
 
     @property
     def stem(self) -> str:
+        if self.relation:
+            return self.relation.table.lower()
         return _unpacked_name(self.path).removesuffix(self.suffix).removesuffix(".snappy")
 
     @property
     def is_table(self) -> bool:
         is_json = self.suffix in (".json", ".ndjson", ".jsonl")
-        return self.suffix in READABLE or bool(self.parts) or (self.is_named and not is_json)
+        return self.suffix in READABLE or bool(self.parts or self.relation) or (self.is_named and not is_json)
+
+    @property
+    def is_text(self) -> bool:
+        return self.frame is None and self.relation is None and self.suffix not in _BINARY
 
     @property
     def is_earlier_output(self) -> bool:
-        return not self.is_named and self.frame is None and beside(self.path.absolute(), FLOW_ENDING).is_file()
+        if self.is_named:
+            return False
+        if self.relation:
+            return self.stem == "cohort" and set(self.relation.columns) >= _PREPARED
+        return beside(self.path.absolute(), FLOW_ENDING).is_file()
+
+    def neighbours(self) -> list["File"]:
+        """The files of its folder, or the tables of its schema."""
+        if self.relation:
+            return [File.of(relation) for relation in self.relation.neighbours()]
+        paths = sorted(self.path.parent.iterdir()) if self.frame is None and self.archive is None else []
+        return [File(path) for path in paths if path.is_file()]
 
     @property
     def keys(self) -> dict[str, str | None]:
@@ -97,8 +126,7 @@ class File:
     def content(self, scratch: Scratch) -> Path | bytes:
         """The file as a library can read it. What Polars cannot stream as it lies is unpacked."""
         ending = self.path.suffix.lower()
-        is_gzipped_text = ending == ".gz" and self.suffix not in (*PARQUET, *ARROW, *EXCEL, *SAS)
-        if self.archive is None and (ending not in _COMPRESSED or is_gzipped_text):
+        if self.archive is None and (ending not in _COMPRESSED or (ending == ".gz" and self.is_text)):
             return self.path
         with self.open() as member:
             if (copy := scratch.path(self.suffix)) is None:
@@ -149,7 +177,17 @@ def _table_of(file: File) -> Path | None:
     return folder / file.path.name if file.keys else None
 
 
-def files_at(path: Path) -> list[File]:
+def _tables(database: Database, within: tuple[str, ...]) -> list[File]:
+    relations, is_named = database.tables(within)
+    return [File.of(relation, is_named) for relation in relations]
+
+
+def files_at(path: Path | Server) -> list[File]:
+    if isinstance(path, Server):
+        return _tables(Database.on(path), path.within)
+    stored = next((place for place in (path, *path.parents) if place.is_file()), None)
+    if stored and (database := Database.at(stored)):
+        return _tables(database, path.relative_to(stored).parts)
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     if not path.is_dir() and path.suffix.lower() != ".zip":

@@ -1,4 +1,4 @@
-"""What Python callers may give: paths, and Polars, pandas or Arrow frames."""
+"""What Python callers may give: paths, database URIs, and Polars, pandas or Arrow frames."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast, runtime_checkable
 import polars as pl
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.reading.sources.addresses import Server, located
 
 
 @runtime_checkable
@@ -17,7 +18,7 @@ class ArrowFrame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Input = str | Path | pl.DataFrame | pl.LazyFrame | ArrowFrame
+Input = str | Path | Server | pl.DataFrame | pl.LazyFrame | ArrowFrame
 Inputs = Input | Sequence[Input]
 
 
@@ -30,10 +31,18 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def native(source: Input) -> str | Path | pl.DataFrame | pl.LazyFrame:
-    if isinstance(source, str | Path | pl.DataFrame | pl.LazyFrame):
+    """One table that is no part of a cohort's records, and so is never on a server."""
+    found = _placed(source)
+    if isinstance(found, Server):
+        raise InputError(f"Only --cohort, --patients and --enrolment are read from {found.name}. Export this table.")
+    return found
+
+
+def _placed(source: Input) -> str | Path | Server | pl.DataFrame | pl.LazyFrame:
+    if isinstance(source, Server | pl.DataFrame | pl.LazyFrame):
         return source
-    if isinstance(source, os.PathLike):
-        return Path(source)
+    if isinstance(source, str | os.PathLike):
+        return located(source if isinstance(source, str) else Path(source))
     if not isinstance(source, ArrowFrame):
         raise InputError(f"Cannot read a {type(source).__name__}. Give a path, or a Polars, pandas or Arrow frame.")
     try:
@@ -43,13 +52,21 @@ def native(source: Input) -> str | Path | pl.DataFrame | pl.LazyFrame:
 
 
 def name_of(source: Input) -> str:
-    """For messages, which must not print a frame's rows."""
-    return str(source) if isinstance(source, str | os.PathLike) else "the table"
+    """For messages, which must not print a frame's rows or a password."""
+    return str(_placed(source)) if isinstance(source, str | os.PathLike | Server) else "the table"
+
+
+def remembered(sources: Iterable[Input]) -> list[str] | None:
+    """Where to find them again from any folder, without a password. None if one is a frame."""
+    found = [_placed(source) for source in sources]
+    if any(isinstance(source, pl.DataFrame | pl.LazyFrame) for source in found):
+        return None
+    return [str(Path(source).resolve() if isinstance(source, str | Path) else source) for source in found]
 
 
 def listed(inputs: Inputs | None) -> list[Input]:
-    """Paths and Polars frames, from one input or several of any kind."""
+    """Paths, servers and Polars frames, from one input or several of any kind."""
     if inputs is None:
         return []
     is_several = isinstance(inputs, Iterable) and not isinstance(inputs, str | ArrowFrame | dict)
-    return [native(source) for source in cast(Iterable[Input], inputs if is_several else [inputs])]
+    return [_placed(source) for source in cast(Iterable[Input], inputs if is_several else [inputs])]

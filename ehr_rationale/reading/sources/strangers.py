@@ -1,15 +1,16 @@
-"""Files in a folder whose endings say nothing that is read. Each is named, and refused if it could change a label."""
+"""Files in a folder whose endings say nothing that is read. Each is named, and refused if it could hold records."""
 
 import re
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.plan.names import is_header
+from ehr_rationale.reading.sources import databases
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.files import READABLE, File
 from ehr_rationale.settings.plan import PlannedTable, Use
 
 _DOCUMENTS = r"\.(pdf|md|rst|html?|docx?|pptx?|png|jpe?g|svg|toml|ya?ml|py|ipynb|sql|sas|r|sh|log)"
-_OTHER_DATA = r"\.(zip|7z|rar|tar|tgz|zst|dta|sav|rds|rdata|rda|orc|avro|db|sqlite|duckdb|ods|xlsb)"
+_OTHER_DATA = r"\.(zip|7z|rar|tar|tgz|zst|rds|rdata|rda|orc|avro|ods|xlsb)"
 _FIRST_BYTES = 4096
 
 
@@ -26,11 +27,18 @@ def unknown_kind(file: File, is_vital: bool) -> PlannedTable:
     entry = PlannedTable(file=file.name, use=Use.SKIP)
     if re.fullmatch(_DOCUMENTS, file.suffix):
         return entry.model_copy(update={"notes": ("it is no table",)})
-    is_data = bool(re.fullmatch(_OTHER_DATA, file.suffix))
-    needs_converting = is_data or "json" in file.suffix or file.archive
-    remedy = "Unpack it, or save it as CSV or Parquet." if needs_converting else "If it is text, name it with --cohort."
-    if is_vital and (is_data or ("json" not in file.suffix and _names_a_patient_id(file))):
-        question = f"{file.name} cannot be read by its ending, and could change labels. {remedy} Or move it away."
+    if file.suffix in (".bak", ".old", ".orig") and file.path.with_suffix("").is_file():
+        return entry.model_copy(update={"notes": ("it is a backup of the file beside it",)})
+    is_database, is_json = file.suffix in databases.SUFFIXES, "json" in file.suffix
+    is_data = is_database or bool(re.fullmatch(_OTHER_DATA, file.suffix))
+    if file.archive or is_json or (is_data and not is_database):
+        remedy = "Unpack it, or save it as CSV or Parquet."
+    else:
+        remedy = f"If it is {'a database' if is_database else 'text'}, name it with --cohort."
+    has_patients = not is_data and not is_json and _names_a_patient_id(file)
+    if has_patients or (is_data and is_vital):
+        at_stake = "labels" if is_vital else "risks"
+        question = f"{file.name} cannot be read by its ending, and could change {at_stake}. {remedy} Or move it away."
         return entry.model_copy(update={"questions": (question,)})
     warning = f"{file.name} was not read: its kind of file is not known. {remedy}"
     return entry.model_copy(update={"warnings": (warning,)})
