@@ -7,6 +7,7 @@ import lzma
 import zipfile
 
 import polars as pl
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from polars.testing import assert_frame_equal
@@ -72,6 +73,16 @@ def test_stata_and_spss_with_numbered_categories(clean, typed, name, save):
     labels = {"code": dict(enumerate(typed["code"], 1)), "label": {0: "Well", 1: "Ill"}}
     save(typed.with_columns(code=pl.Series([1, 2, 3])), name, variable_value_labels=labels)
     assert_frame_equal(prepare(name).cohort, clean)
+
+
+@pytest.mark.parametrize("is_spark", [True, False])
+def test_times_in_nanoseconds_keep_their_day(typed, is_spark):
+    end = dt.datetime(9999 if is_spark else 2200, 12, 31)
+    spans = pl.DataFrame({"patient_id": ["007"], "start_date": dt.datetime(2010, 1, 1), "end_date": end})
+    spans = spans if is_spark else spans.cast({pl.Datetime: pl.Datetime("ns")})
+    pq.write_table(spans.to_arrow(), "spans.parquet", use_deprecated_int96_timestamps=is_spark, store_schema=False)
+    found = prepare(typed, enrolment="spans.parquet", index_date="2013-01-01", lookback=365).cohort
+    assert found["patient_id"].to_list() == ["007", "007"]
 
 
 def test_many_files_or_their_folder(write, clean):

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -125,8 +125,7 @@ def _opened(file: File, reading: Reading, scratch: Scratch) -> Table:
         if not stream.read(1):
             return Table(file.name, pl.LazyFrame())
     if file.suffix in PARQUET:
-        frame = pl.scan_parquet(file.content(scratch), glob=False, hive_partitioning=False)
-        return Table(file.name, frame.with_row_index(ROW, 1))
+        return Table(file.name, _parquet(file.content(scratch)).with_row_index(ROW, 1))
     if file.suffix in ARROW:
         frame = pl.scan_ipc(file.content(scratch), glob=False, hive_partitioning=False)
         return Table(file.name, frame.with_row_index(ROW, 1))
@@ -143,6 +142,16 @@ def _opened(file: File, reading: Reading, scratch: Scratch) -> Table:
     frame = text.scan().with_row_index(ROW, text.title_rows + 2)
     is_large = text.size > LARGE_FILE_BYTES
     return Table(file.name, frame, is_parsed=False, is_large=is_large, separator=text.separator, checks=(text.verify,))
+
+
+def _parquet(content: Path | bytes) -> pl.LazyFrame:
+    """Times are read in microseconds. In nanoseconds, as Spark's are by default, 9999-12-31 would become 2262."""
+    scan = partial(pl.scan_parquet, content, glob=False, hive_partitioning=False)
+    schema = scan().collect_schema()
+    for name, kind in schema.items():
+        if isinstance(kind, pl.Datetime) and kind.time_unit == "ns":
+            schema[name] = pl.Datetime("us", kind.time_zone)
+    return scan(schema=schema, cast_options=pl.ScanCastOptions(datetime_cast="nanosecond-downcast"))
 
 
 def _joined(file: File, reading: Reading, scratch: Scratch) -> Table:
