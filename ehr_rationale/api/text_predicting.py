@@ -10,7 +10,7 @@ import polars as pl
 from ehr_rationale.api.text_scoring import as_asked, documents_for, results
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
-from ehr_rationale.networks.training.processes import gathered, new_accelerator, on_main
+from ehr_rationale.networks.training.team import Team
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.runs.models import load_model
@@ -28,11 +28,11 @@ def predict_text_to(
     out: Path, run: Run, text: Path, split: str | None, options: Mapping[str, Any], observer: Observer
 ) -> int:
     check_output(out, [text], (".jsonl",))
-    accelerator = new_accelerator()
-    model = as_asked(load_model(run.model_folder, accelerator.device), options)
+    team = Team.launched()
+    model = as_asked(load_model(run.model_folder, team.device), options)
     documents = documents_for(model, text, split)
-    share = documents[accelerator.process_index :: accelerator.num_processes]
-    shares = gathered(accelerator, results(model, share, observer).rows() if share else [])
+    share = documents[team.share]
+    shares = team.gathered(results(model, share, observer).rows() if share else [])
     lines = (json.dumps(row) + "\n" for row in with_span_first([row for rows in shares for row in rows]))
-    on_main(accelerator, lambda: write_text(out, "".join(lines)))
+    team.on_main(lambda: write_text(out, "".join(lines)))
     return len(documents)

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.settings.training import NetworkSettings
 
 VARIABLE = "EHR_RAT_DEVICE"
+NARROW = 64
 
 
 def chosen_device() -> torch.device:
@@ -28,6 +30,29 @@ def chosen_device() -> torch.device:
 def process_count() -> int:
     """As `accelerate launch` and `torchrun` give it."""
     return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+@contextmanager
+def threads_for(network: NetworkSettings) -> Iterator[None]:
+    """A narrow network's matrices are too small to share, and a second thread would only spin."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if network.encoder is None and network.width <= NARROW else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """The caller's random numbers go on after this block as if it had not run."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
+def seed(number: int, device: torch.device) -> None:
+    """Unlike `torch.manual_seed`, this leaves every other device alone."""
+    torch.default_generator.manual_seed(number)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(number)
 
 
 @contextmanager

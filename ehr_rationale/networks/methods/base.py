@@ -13,6 +13,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_examples
 from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.tokens.examples import BLOCK_TOKENS, GROUP, UNKNOWN, Examples, Splits
 
 Loss = Callable[[Batch], Tensor]  # [B], one value for each example
@@ -122,7 +123,8 @@ class Method(nn.Module, ABC):
         return self.conceal(examples, selection.kept)
 
     def logits(self, shown: Examples) -> Array:
-        return for_examples(shown, self.classify, self.device)
+        with threads_for(self.settings.network):
+            return for_examples(shown, self.classify, self.device)
 
     def logits_without(self, shown: Examples, removed: Groups) -> Array:
         """[removals, classes]: each example again, less one group."""

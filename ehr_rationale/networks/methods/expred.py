@@ -13,6 +13,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_examples_and_tokens
 from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.heads import Explainer, Predictor
 from ehr_rationale.networks.methods.base import Method, Selection, Stage, mark_loss, task_loss
 from ehr_rationale.networks.methods.shortlist import UNREAD, Shortlist
@@ -106,7 +107,8 @@ class ExPred(Method):
     def _explain(self, examples: Examples, explainer: Explainer | None = None) -> tuple[Array, Array]:
         """Class logits [examples, classes] and scores [tokens], by the chosen explainer unless another is given."""
         if self.shortlist is None:
-            return for_examples_and_tokens(examples, explainer or self.explainer, self.device)
+            with threads_for(self.settings.network):
+                return for_examples_and_tokens(examples, explainer or self.explainer, self.device)
         listed, is_read, prior = self.shortlist.listed(examples)
         scores = prior + UNREAD
         if self.settings.expred.has_explainer:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
 from ehr_rationale.errors import TrainingError
 from ehr_rationale.networks.batch import collate
 from ehr_rationale.networks.batching import inference_batches, training_batches
+from ehr_rationale.networks.devices import seed
 from ehr_rationale.networks.methods.base import Method, Stage
 from ehr_rationale.networks.training.checkpoint import (
     Checkpoint,
@@ -28,8 +28,8 @@ from ehr_rationale.networks.training.checkpoint import (
     restore_moments,
     snapshot,
 )
-from ehr_rationale.networks.training.processes import on_main
 from ehr_rationale.networks.training.step import Stepper
+from ehr_rationale.networks.training.team import Team
 from ehr_rationale.observer import Observer
 from ehr_rationale.tokens.examples import Examples, Splits
 
@@ -49,15 +49,16 @@ def _running_average(networks: nn.Module, span: float) -> AveragedModel:
 @dataclass
 class Trainer:
     method: Method
-    accelerator: Accelerator
+    team: Team
     observer: Observer = field(default_factory=Observer)
     checkpoint: Path | None = None
 
     def fit(self, splits: Splits) -> list[dict[str, Any]]:
         """Train every stage, from the checkpoint if there is one. Returns one record for each epoch."""
-        self.method.to(self.accelerator.device).eval()
-        state = on_main(self.accelerator, lambda: self._start(splits))
+        self.method.to(self.team.device).eval()
+        state = self.team.on_main(lambda: self._start(splits))
         self.method.load_state_dict(state.weights)
+        self._save(state.position, state.best, state.moments)
         for stage in self.method.stages()[state.position.stage :]:
             self._run_stage(stage, splits, state)
             state = self._save(Position(stage=state.position.stage + 1, history=state.position.history))
@@ -67,17 +68,16 @@ class Trainer:
         if self.checkpoint and self.checkpoint.exists():
             return Checkpoint.read(self.checkpoint)
         self.method.set_up(splits)
-        return self._save(Position())
+        return Checkpoint(Position(), snapshot(self.method))
 
     def _save(self, position: Position, best: Weights | None = None, moments: Weights | None = None) -> Checkpoint:
         state = Checkpoint(position, snapshot(self.method), best or {}, moments or {})
-        if self.checkpoint and self.accelerator.is_main_process:
-            state.write(self.checkpoint)
+        self.team.on_main(lambda: state.write(self.checkpoint) if self.checkpoint else None)
         return state
 
     def _seed(self, position: Position) -> np.random.Generator:
         key = [self.method.settings.seed, position.stage, position.epoch]
-        torch.manual_seed(int(np.random.default_rng([*key, self.accelerator.process_index + 1]).integers(2**62)))
+        seed(int(np.random.default_rng([*key, self.team.rank + 1]).integers(2**62)), self.team.device)
         return np.random.default_rng(key)
 
     def _run_stage(self, stage: Stage, splits: Splits, state: Checkpoint) -> None:
@@ -110,14 +110,12 @@ class Trainer:
             position.scaler = stepper.scaler.state_dict()
             self._save(position, best, moments_of(stepper.optimizer))
         networks.load_state_dict(best)
-        if self.accelerator.num_processes > 1:
-            self.accelerator.free_memory()
         if stage.end:
             stage.end(splits)
 
     def _stepper(self, stage: Stage, state: Checkpoint, per_epoch: int) -> Stepper:
         steps, done = stage.epochs * per_epoch, state.position.epoch * per_epoch
-        stepper = Stepper(stage, self.method.settings, self.accelerator, steps, done)
+        stepper = Stepper(stage, self.method.settings, self.team, steps, done)
         restore_moments(stepper.optimizer, state.moments)
         if state.position.scaler:
             stepper.scaler.load_state_dict(state.position.scaler)
@@ -132,7 +130,7 @@ class Trainer:
         self.observer.begin(stage.name, total=stage.epochs * len(batches), done=position.epoch * len(batches))
         span = self.method.settings.optimiser.averaging * len(batches)
         average = _running_average(networks, span) if span > 1 else None
-        total = torch.zeros((), device=self.accelerator.device)
+        total = torch.zeros((), device=self.team.device)
         stepper.objective.train()
         for rows in batches:
             total += stepper(collate(train.take(rows), rng))
@@ -140,7 +138,7 @@ class Trainer:
                 average.update_parameters(networks)
             self.observer.advance()
         stepper.objective.eval()
-        loss = float(self.accelerator.reduce(total, "mean")) / len(batches)
+        loss = self.team.total(total) / self.team.size / len(batches)
         return loss, snapshot(networks if average is None else average.module)
 
     def _validate_with(self, weights: Weights, stage: Stage, val: Examples) -> float:
@@ -153,8 +151,8 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self, stage: Stage, val: Examples) -> float:
-        check, total = stage.check or stage.loss, torch.zeros((), device=self.accelerator.device)
-        for rows in inference_batches(val)[self.accelerator.process_index :: self.accelerator.num_processes]:
-            batch = collate(val.take(rows)).to(self.accelerator.device)
+        check, total = stage.check or stage.loss, torch.zeros((), device=self.team.device)
+        for rows in inference_batches(val)[self.team.share]:
+            batch = collate(val.take(rows)).to(self.team.device)
             total += (check(batch) * batch.weights).sum()
-        return float(self.accelerator.reduce(total, "sum")) / len(val)
+        return self.team.total(total) / len(val)

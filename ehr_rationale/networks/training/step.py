@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.encoder import Encoder
 from ehr_rationale.networks.methods.base import Stage
+from ehr_rationale.networks.training.team import Team
 from ehr_rationale.settings.training import Training
 
 MAX_GRADIENT_NORM = 1.0
@@ -43,18 +44,27 @@ class Objective(nn.Module):
             return (self._stage.loss(batch) * batch.weights).sum()
 
 
-def share_of(batch: Batch, accelerator: Accelerator) -> Batch:
+def synchronised(objective: Objective, settings: Training, team: Team) -> nn.Module:
+    """Its gradients are averaged over the processes."""
+    if team.size == 1:
+        return objective
+    # Some pretrained encoders hold weights that no loss reaches.
+    has_unused = bool(settings.network.encoder)
+    return DistributedDataParallel(objective, find_unused_parameters=has_unused, broadcast_buffers=False)
+
+
+def share_of(batch: Batch, team: Team) -> Batch:
     """This process's examples. One left with none runs a weightless example, to take part in the reduction."""
-    if accelerator.num_processes == 1:
+    if team.size == 1:
         return batch
-    rows = np.arange(len(batch))[accelerator.process_index :: accelerator.num_processes]
+    rows = np.arange(len(batch))[team.share]
     return batch.take(rows) if len(rows) else replace(batch.take(np.arange(1)), weights=torch.zeros(1))
 
 
-def batch_loss(objective: nn.Module, batch: Batch, accelerator: Accelerator) -> Tensor:
+def batch_loss(objective: nn.Module, batch: Batch, team: Team) -> Tensor:
     """Its gradient, averaged over the processes, is that of the whole batch's mean loss, however it divides."""
-    loss: Tensor = objective(share_of(batch, accelerator).to(accelerator.device))
-    return loss * int(accelerator.num_processes) / len(batch)
+    loss: Tensor = objective(share_of(batch, team).to(team.device))
+    return loss * team.size / len(batch)
 
 
 def _parameter_groups(networks: Sequence[nn.Module], settings: Training) -> list[dict[str, Any]]:
@@ -73,11 +83,11 @@ def _parameter_groups(networks: Sequence[nn.Module], settings: Training) -> list
 class Stepper:
     """Takes a stage's `steps` steps, of which `done` are taken. The rate rises for a tenth, then falls to zero."""
 
-    def __init__(self, stage: Stage, settings: Training, accelerator: Accelerator, steps: int, done: int) -> None:
-        half, self._accelerator = half_precision(settings, accelerator.device), accelerator
-        self.objective = accelerator.prepare(Objective(stage, half))
+    def __init__(self, stage: Stage, settings: Training, team: Team, steps: int, done: int) -> None:
+        half, self._team = half_precision(settings, team.device), team
+        self.objective = synchronised(Objective(stage, half), settings, team)
         self.optimizer = torch.optim.AdamW(_parameter_groups(stage.trains, settings), fused=True)
-        self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=half == torch.float16)
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=half == torch.float16)
         self._parameters = list(self.objective.parameters())
 
         def rate(step: int) -> float:
@@ -88,7 +98,7 @@ class Stepper:
 
     def __call__(self, batch: Batch) -> Tensor:
         self.optimizer.zero_grad()
-        loss = batch_loss(self.objective, batch, self._accelerator)
+        loss = batch_loss(self.objective, batch, self._team)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
