@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -100,7 +101,8 @@ class ClaimsTask:
         observer.begin("Scoring patients", total=len(cohort.shards))
         write_frames(observer.counting(predictions(model, cohort)), space.path / PREDICTIONS)
         predicted = pl.scan_parquet(space.path / PREDICTIONS, glob=False)
-        Profile.of(cohort, model.codes, predicted, self._settings.training).save(space.path / MODEL)
+        profile = Profile.of(cohort, model.codes, predicted, self._settings.training, partial(predictions, model))
+        profile.save(space.path / MODEL)
         cohort.save(space.path / COHORT)
         self._ledger.write_lost_rows(space.path / LOST_ROWS)
         summary: dict[str, Any] = {"flow": cohort.flow, "leaks": asdict(self._leaks)}

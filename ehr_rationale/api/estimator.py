@@ -1,6 +1,7 @@
 """`RationaleModel`: what `train` fits, in memory and by scikit-learn's conventions."""
 
 from dataclasses import replace
+from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Self
@@ -75,7 +76,9 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         predicted = pl.concat(predictions(self.model_, cohort)).unique(
             ["patient_id", "index_date"], maintain_order=True
         )
-        self.profile_ = Profile.of(cohort, self.model_.codes, predicted, settings.training)
+        self.profile_ = Profile.of(
+            cohort, self.model_.codes, predicted, settings.training, partial(predictions, self.model_)
+        )
         return self
 
     def rationales(self, X: Any) -> pl.DataFrame:
@@ -84,7 +87,7 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows, settings = Rows.of(X), self.model_.card.settings
         require_same_windows(rows.study.design, settings.design, "the model was fitted")
         cohort = replace(rows, table=_with_covariates(rows.table, settings)).cohort()
-        check_familiar(cohort, self.model_.codes, self.profile_, allowed=bool(self.allow_unfamiliar))
+        cohort = check_familiar(cohort, self.model_.codes, self.profile_, allowed=bool(self.allow_unfamiliar))
         return pl.concat(predictions(self.model_, cohort))[cohort.examples["row"].arg_sort()]
 
     def predict_proba(self, X: Any) -> Array:

@@ -71,11 +71,12 @@ class Claims:
         fallback_index_date: dt.date | None = None,
         split: str | None = None,
         run: "Run | None" = None,
+        is_whole: bool = True,
     ) -> Cohort:
         """New patients, read as the model's own were. Follow-up rules apply only when labels are wanted.
 
         With `split`, only those who were in that split of `run`, or would have been. Given a `run`, a file that
-        is too unlike its training patients is refused.
+        is too unlike its training patients is refused. Histories that were cut down on purpose are not `is_whole`.
         """
         asked = scoring_settings(options, trained)
         reading = Reading(**_inherited(trained.reading) | asked.reading.model_dump(exclude_unset=True))
@@ -90,10 +91,10 @@ class Claims:
             purpose = Purpose.scoring(design, extract, index_date, needs_labels)
             cohort = build_cohort(extract, purpose, Flow(scratch), expected=tokenizer.icd_system)
         cohort = _of_split(cohort, design, split, run)
-        _warn_of_absentees(cohort)
         tokenizer.check(cohort)
         if run is not None:
-            check_familiar(cohort, tokenizer, run.profile, allows_unfamiliar(options))
+            cohort = check_familiar(cohort, tokenizer, run.profile, allows_unfamiliar(options), is_whole)
+        _warn_of_absentees(cohort)
         return cohort
 
 

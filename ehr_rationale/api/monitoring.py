@@ -31,11 +31,8 @@ def monitor(
     """What `ehr-rat monitor --json` prints: `drifted`, and the `findings` that say what moved."""
     opened = Run.open(run)
     tokenizer, profile = opened.tokenizer, opened.profile
-    if profile is None:
-        raise RunError(
-            f"The model in {opened.path} keeps no profile of its training patients, as none from release 0.1 does. "
-            "Give its whole run as --run."
-        )
+    if profile is None or not profile.patients:
+        raise RunError(f"The model in {opened.path} keeps no profile of its patients. Give its whole run as --run.")
     # A file that `predict` would refuse is the one that most needs describing.
     read = read_to_score(opened, Claims(cohort, patients, enrolment), options | {ALLOW_UNFAMILIAR: True}, Scratch())
     inside = inside_study(read)

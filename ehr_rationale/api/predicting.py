@@ -52,19 +52,26 @@ def predict(
 
 
 def read_to_score(
-    run: Run, claims: Claims, options: Mapping[str, Any], scratch: Scratch, split: str | None = None
+    run: Run,
+    claims: Claims,
+    options: Mapping[str, Any],
+    scratch: Scratch,
+    split: str | None = None,
+    all_codes: bool = False,
 ) -> Cohort:
     """Patients whose outcomes are not needed."""
     warn_without_outcomes(options)
     warn_of_faults(run.card)
-    return claims.read_for(run.card.settings, run.tokenizer, options, scratch, split=split, run=run)
+    return claims.read_for(
+        run.card.settings, run.tokenizer, options, scratch, split=split, run=run, is_whole=not all_codes
+    )
 
 
 def predicted_shards(
     run: Run, claims: Claims, options: Mapping[str, Any], split: str | None = None, all_codes: bool = False
 ) -> Iterator[pl.DataFrame]:
     """Each holds whole patients."""
-    cohort = read_to_score(run, claims, options, Scratch(), split)
+    cohort = read_to_score(run, claims, options, Scratch(), split, all_codes)
     return predictions(load_model(run.model_folder), cohort, all_codes)
 
 
@@ -103,7 +110,7 @@ def predict_to(
     def write(model: Model, scorer: Scorer | None = None) -> int:
         with scratch_beside(out) as scratch:
             observer.begin("Reading claims")
-            cohort = read_to_score(run, claims, options, scratch, split)
+            cohort = read_to_score(run, claims, options, scratch, split, all_codes)
             observer.begin("Scoring patients", total=len(cohort.shards))
             frames = observer.counting(predictions(model, cohort, all_codes, scorer))
             if as_meds:

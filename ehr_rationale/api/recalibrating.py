@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,9 @@ def _save(old: Run, model: Model, local: Cohort, folder: Path, observer: Observe
         _copy(old.path / REGRESSION, folder / REGRESSION)
     write_frames(observer.counting(predictions(model, local)), folder / PREDICTIONS)
     predicted = pl.scan_parquet(folder / PREDICTIONS, glob=False)
-    Profile.of(local, model.codes, predicted, model.card.settings.training).save(folder / MODEL)
+    profile = Profile.of(local, model.codes, predicted, model.card.settings.training, partial(predictions, model))
+    # The model has still learned only from the ages of its own training.
+    profile.model_copy(update={"ages": old.profile and old.profile.ages}).save(folder / MODEL)
     save_model(model, folder / MODEL)
     local.save(folder / COHORT)
     of_training = {name: old.summary[name] for name in ("leaks", "history") if old.is_whole and name in old.summary}

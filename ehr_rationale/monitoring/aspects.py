@@ -1,17 +1,17 @@
 """What is compared: for each aspect of a cohort, one number for each patient who has it."""
 
 from collections.abc import Collection
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.monitoring.recognition import ALL_KINDS, CUT_LENGTHS, cut_to, longer_than
 from ehr_rationale.monitoring.tally import Tally
+from ehr_rationale.vocab.systems import DIAGNOSES
 
-Topic = Literal["volume", "feeds", "recency", "unknown", "drivers", "values", "people", "risk"]
 Aspects = dict[str, Array]  # a share of patients is an array of booleans
-ANY_FACT, UNKNOWN_FACTS, ALL_KINDS, RISK = "any code", "unknown codes", "all codes", "risk"
+ANY_FACT, UNKNOWN_FACTS, RISK = "any code", "unknown codes", "risk"
 
 
 def _flags(count: int, patients: int) -> Array:
@@ -33,13 +33,35 @@ def _volume(tally: Tally) -> Aspects:
     }
 
 
-def _recency(tally: Tally) -> Aspects:
-    """By kind as well, since one feed may be late alone."""
+def _by_kind(tally: Tally, days: pl.Expr) -> Aspects:
+    """Of all codes, and then of each kind if there are several, since one feed may fail alone."""
     if tally.tokenizer.spec.timing != "index":
         return {}
-    newest = tally.recorded.group_by("example", "kind").agg(pl.col("days").min())
-    by_kind = _by(newest, "kind", pl.col("days").min())
-    return _by(newest.with_columns(kind=pl.lit(ALL_KINDS)), "kind", pl.col("days").min()) | by_kind
+    by_kind = _by(tally.recorded, "kind", days)
+    return _by(tally.recorded.with_columns(kind=pl.lit(ALL_KINDS)), "kind", days) | (
+        by_kind if len(by_kind) > 1 else {}
+    )
+
+
+def recency(tally: Tally) -> Aspects:
+    return _by_kind(tally, pl.col("newest").min())
+
+
+def history(tally: Tally) -> Aspects:
+    return _by_kind(tally, pl.col("oldest").max())
+
+
+def detail(tally: Tally) -> Aspects:
+    """Among patients with diagnoses, whether any is longer than each of the lengths to which exports cut them."""
+    longer = {longer_than(length): cut_to(length) != pl.col("code") for length in CUT_LENGTHS}
+    codes = tally.codes.filter(pl.col("code_system").is_in(DIAGNOSES)).select("code_id", **longer)
+    found = (
+        tally.facts.select("example", "code_id")
+        .join(codes, on="code_id")
+        .group_by("example")
+        .agg(pl.col(*longer).any())
+    )
+    return {name: found[name].to_numpy() for name in longer}
 
 
 def unknown_shares(recorded: pl.DataFrame) -> Array:
@@ -61,14 +83,18 @@ def _people(tally: Tally) -> Aspects:
     return aspects
 
 
-def aspects_of(tally: Tally, kinds: Collection[str], drivers: Collection[int], risks: Array) -> dict[Topic, Aspects]:
+def aspects_of(
+    tally: Tally, scores: pl.DataFrame, kinds: Collection[str], drivers: Collection[int]
+) -> dict[str, Aspects]:
     return {
         "volume": _volume(tally),
         "feeds": {kind: _flags(tally.kinds.get(kind, 0), len(tally.people)) for kind in kinds},
-        "recency": _recency(tally),
+        "recency": recency(tally),
+        "history": history(tally),
+        "detail": detail(tally),
         "unknown": {UNKNOWN_FACTS: unknown_shares(tally.recorded)},
         "drivers": _drivers(tally, drivers),
         "values": _by(tally.readings, "token", pl.col("value").max()),
         "people": _people(tally),
-        "risk": {RISK: risks},
+        "risk": {RISK: scores["risk"].to_numpy()},
     }

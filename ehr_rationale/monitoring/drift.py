@@ -9,16 +9,21 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.monitoring.aspects import ALL_KINDS, RISK, Aspects, Topic, aspects_of
-from ehr_rationale.monitoring.differences import Difference, chance_of, difference
-from ehr_rationale.monitoring.profile import Distribution, Profile
-from ehr_rationale.monitoring.recognition import VALUES, kind_of, token_name
+from ehr_rationale.monitoring.aspects import RISK, aspects_of
+from ehr_rationale.monitoring.distributions import Difference, Distribution, chance_of
+from ehr_rationale.monitoring.profile import Profile
+from ehr_rationale.monitoring.recognition import ALL_KINDS, VALUES, kind_of, token_name
 from ehr_rationale.monitoring.tally import Tally
 
 # The most chance of any finding in a like month, shared among the topics and then among each one's comparisons.
 FALSE_ALARMS = 0.02
-# Likely causes come before what follows from them.
-TOPICS = ("units", "feeds", "recency", "values", "drivers", "new codes", "unknown", "volume", "people", "risk")
+# Each topic has its heading. Likely causes come before what follows from them.
+TOPICS = {
+    "units": "Units", "feeds": "Feeds", "recency": "Recency", "history": "Length of history",
+    "detail": "Detail of codes", "values": "Values", "drivers": "Drivers", "new codes": "New codes",
+    "unknown": "Unknown codes", "volume": "Volume", "people": "Age and sex", "risk": "Risks",
+}  # fmt: skip
+_PHRASES = {"recency": "Days since the newest", "history": "Days since the oldest", "volume": "Number of"}
 NEW_SHARE, NEW_RATIO = 0.02, 3
 _LEVEL = FALSE_ALARMS / len(TOPICS)
 
@@ -42,7 +47,7 @@ def _number(value: float) -> str:
 
 def _precedence(finding: Finding) -> tuple[int, float, str]:
     size = finding.now if finding.topic == "new codes" else abs(finding.risk_change or 0)
-    return TOPICS.index(finding.topic), -size, finding.name
+    return list(TOPICS).index(finding.topic), -size, finding.name
 
 
 @dataclass(frozen=True)
@@ -59,34 +64,31 @@ class Month:
 
     @property
     def usual_risk(self) -> float | None:
-        usual = self.profile.distributions["risk"].get(RISK)
+        usual = self.profile.usual("risk", RISK)
         return None if usual is None else usual.mean
 
     def findings(self) -> list[Finding]:
         found = [*self._moved(), *self._newcomers()]
         # These would only say again, less exactly, what another finding says.
         repeats = {("drivers", one.name) for one in found if one.topic == "units"}
-        repeats |= {("recency", ALL_KINDS) for one in found if one.topic == "recency" and one.name != ALL_KINDS}
+        repeats |= {(one.topic, ALL_KINDS) for one in found if one.name != ALL_KINDS}
         return sorted((one for one in found if (one.topic, one.name) not in repeats), key=_precedence)
 
     @cached_property
-    def _aspects(self) -> dict[Topic, Aspects]:
-        usual = self.profile.distributions
-        drivers = [int(token) for token in usual["drivers"]]
-        return aspects_of(self.tally, list(usual["feeds"]), drivers, self.scores["risk"].to_numpy())
-
-    @cached_property
     def _effects(self) -> pl.DataFrame:
-        return self.tally.effects(self.scores)
+        """What each reason adds to the mean risk."""
+        return self.tally.reasons(self.scores).with_columns(net=pl.col("effect") / len(self.scores))
 
     def _moved(self) -> Iterator[Finding]:
-        for topic, distributions in self.profile.distributions.items():
+        trained = self.profile.distributions
+        aspects = aspects_of(self.tally, self.scores, trained["feeds"], [int(token) for token in trained["drivers"]])
+        for topic, distributions in trained.items():
             for name, usual in distributions.items():
-                numbers = self._aspects[topic].get(name, np.zeros(0))
-                if moved := difference(usual, numbers, _LEVEL / len(distributions)):
+                numbers = aspects[topic].get(name, np.zeros(0))
+                if moved := usual.difference(numbers, _LEVEL / len(distributions)):
                     yield self._finding(topic, name, usual, numbers, moved)
 
-    def _finding(self, topic: Topic, name: str, usual: Distribution, numbers: Array, moved: Difference) -> Finding:
+    def _finding(self, topic: str, name: str, usual: Distribution, numbers: Array, moved: Difference) -> Finding:
         title = token_name(self.tally.tokenizer, int(name)) if topic in ("drivers", "values") else name
         unit = self.tally.tokenizer.vocabulary.table["unit"][int(name)] if topic == "values" else ""
         before, after = usual.median, float(np.median(numbers))
@@ -101,16 +103,16 @@ class Month:
                 f"patients are above {_percent(moved.cut)}, against {_percent(moved.training)}."
             )
         else:
-            phrases = {"recency": f"Days since the newest {title.removeprefix('all ')}", "volume": f"Number of {title}"}
+            subject = f"{_PHRASES[topic]} {title.removeprefix('all ')}" if topic in _PHRASES else title
             median = f"{_number(after)} {unit}".strip()
             message = (
-                f"{phrases.get(topic, title)}: median {median}, against {_number(before)} in training. "
+                f"{subject}: median {median}, against {_number(before)} in training. "
                 f"{_percent(moved.now)} are above {_number(moved.cut)}, against {_percent(moved.training)}."
             )
         return Finding(topic, title, before, after, self._risk_change(topic, name), message)
 
-    def _risk_change(self, topic: Topic, name: str) -> float | None:
-        if topic in ("unknown", "volume", "people") or self.usual_risk is None:
+    def _risk_change(self, topic: str, name: str) -> float | None:
+        if topic in ("detail", "unknown", "volume", "people") or self.usual_risk is None:
             return None
         if topic in ("drivers", "values"):
             return self._change_from([int(name)])
@@ -129,13 +131,11 @@ class Month:
     def _newcomers(self) -> Iterator[Finding]:
         """Codes that were rare in training, or absent, and are common now: where a recoded driver went."""
         profile, patients = self.profile, len(self.tally.people)
-        rare = self.tally.carriers("name").filter(~pl.col("name").is_in(profile.common))
-        most = profile.common_from - 1
+        rare, most = self.tally.carriers().filter(~pl.col("name").is_in(profile.common)), profile.common_from - 1
         large = rare.filter(pl.col("patients") >= patients * max(NEW_SHARE, NEW_RATIO * most / profile.patients))
-        chances = chance_of(np.full(len(large), most), profile.patients, large["patients"].to_numpy(), patients)
-        codes = self.tally.codes.unique("name", keep="first")
-        for code in large.filter(chances < _LEVEL / max(1, len(rare))).join(codes, on="name").to_dicts():
-            yield self._newcomer(code, code["patients"] / patients)
+        for code in large.join(self.tally.codes.unique("name", keep="first"), on="name").to_dicts():
+            if chance_of(most, profile.patients, code["patients"], patients) < _LEVEL / len(rare):
+                yield self._newcomer(code, code["patients"] / patients)
 
     def _newcomer(self, code: dict[str, Any], share: float) -> Finding:
         tokenizer, usual_token = self.tally.tokenizer, code["usual_token"]

@@ -1,13 +1,11 @@
 """No confident risk from a misread: a file is compared with training before it is scored.
 
-A gross difference is refused and a lesser one is warned of. A few patients cannot show that a file was misread, so for
-them it is nearly always a warning.
+Each check looks for one fault, which a healthier or sicker population would not imitate. The fault is then judged by
+the share of patients whose risk it would move. A few patients cannot prove a fault, so for them it is only a warning.
 """
 
-import math
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,22 +14,25 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts.scales import SCORES
 from ehr_rationale.facts.spec import Demographics
-from ehr_rationale.facts.tokenizer import THIN_CODES, CodeTokenizer
-from ehr_rationale.facts.vocabulary import RESERVED
-from ehr_rationale.monitoring.aspects import ALL_KINDS, ANY_FACT, UNKNOWN_FACTS
-from ehr_rationale.monitoring.profile import Distribution, Profile
-from ehr_rationale.monitoring.recognition import COVARIATE_KIND, VALUES, kind_of, token_name
+from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.monitoring import aspects, harms
+from ehr_rationale.monitoring.distributions import chance_bound
+from ehr_rationale.monitoring.profile import Profile
+from ehr_rationale.monitoring.recognition import ALL_KINDS, CUT_LENGTHS, kind_of, longer_than, token_name
 from ehr_rationale.monitoring.tally import Tally, inside_study
-from ehr_rationale.observer import log
+from ehr_rationale.observer import counted, log
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY
 
+# The share of patients whose risk may move before a file is refused. A wrong unit is certain, and easily put right.
+TOLERATED, TOLERATED_UNIT = 0.05, 0.005
+WARNED_FROM = 0.4  # of that
 # Shares of what training had that is lost here.
-MANY, MOST, NEARLY_ALL = 0.2, 0.5, 0.9
+MANY, MOST, NEARLY_ALL = 0.25, 0.5, 0.9
 ENOUGH_PATIENTS, ENOUGH_CODES = 10, 30
-UNLIKELY, DOUBTFUL = 1e-4, 0.05
-RELIED_ON = 0.02  # of all the effects in training's rationales
-COMMON_KIND = 0.05  # of a vocabulary
+UNLIKELY, DOUBTFUL = 1e-4, 0.015
+STRAYS = 0.02  # of patients, who may have a record in a time that the feed lacks
 FAR_TIMES = 2
 
 
@@ -48,161 +49,191 @@ TAILS = (_Tail(2.0, 0.05, MANY, MOST), _Tail(1.0, 0.2, MOST, 0.8))
 
 class Doubt(NamedTuple):
     text: str
-    is_grave: bool
+    moved: float  # the share of patients whose risk it would move
+    is_sure: bool  # that it is a fault in the file
+    tolerated: float = TOLERATED
 
-
-@dataclass(frozen=True)
-class _Usual:
-    """Shares in training."""
-
-    with_codes: float
-    unknown: float
-    kinds: dict[str, float]
-    reliance: dict[str, float] | None = None
-    recency: Distribution | None = None  # of the days since a patient's newest record
-    is_measured: bool = True  # otherwise the shares are assumed
-
-    @classmethod
-    def of(cls, profile: Profile | None, tokenizer: CodeTokenizer) -> "_Usual":
-        if profile is None or ANY_FACT not in profile.distributions["volume"]:
-            return cls._assumed(tokenizer)
-        found = profile.distributions
-        unknown = found["unknown"].get(UNKNOWN_FACTS)
-        kinds = {kind: share.mean for kind, share in found["feeds"].items()}
-        with_codes, recency = found["volume"][ANY_FACT].mean, found["recency"].get(ALL_KINDS)
-        return cls(with_codes, unknown.mean if unknown else 0, kinds, profile.reliance, recency)
-
-    @classmethod
-    def _assumed(cls, tokenizer: CodeTokenizer) -> "_Usual":
-        """A format-1 model on its own knows only its vocabulary, and whether thin histories were common."""
-        codes = tokenizer.vocabulary.table.select(KEY).rows()[len(RESERVED) :]
-        sizes = Counter(kind_of(*code) for code in codes)
-        kinds = {kind: MANY for kind, size in sizes.items() if size >= COMMON_KIND * len(codes)}
-        return cls(1 if tokenizer.spec.thin_below >= THIN_CODES else 0.4, 0, kinds, is_measured=False)
-
-    def relies_on(self, name: str) -> bool:
-        return self.is_measured and (self.reliance is None or self.reliance.get(name, 0) >= RELIED_ON)
-
-    def against(self, share: float) -> str:
-        return f", against {share:.0%} in training" if self.is_measured else ""
-
-
-def _chance(count: int, total: int, share: float) -> float:
-    """Chernoff's bound on the chance of a count as far as this from its expected share."""
-    share = min(max(share, 0.01), 0.99)
-    cells = ((count, total * share), (total - count, total * (1 - share)))
-    return math.exp(-sum(seen * math.log(seen / expected) for seen, expected in cells if seen))
+    @property
+    def is_grave(self) -> bool:
+        return self.is_sure and self.moved >= self.tolerated
 
 
 def _shortfall(count: int, total: int, share: float) -> tuple[float, bool]:
     """How much of the expected share is lacking, if that could not well be chance; and whether it surely is not."""
-    chance = _chance(count, total, share)
-    is_sure = chance < UNLIKELY and total >= ENOUGH_PATIENTS
-    is_telling = is_sure or (not count and chance < DOUBTFUL)
-    return (1 - count / total / share if is_telling and share else 0), is_sure
+    if not total or count >= total * share:
+        return 0, False
+    chance, is_enough = chance_bound(count, total, share), total >= ENOUGH_PATIENTS
+    is_telling = chance < UNLIKELY if is_enough else not count and chance < DOUBTFUL
+    return (1 - count / total / share if is_telling else 0), is_telling and is_enough
 
 
-def _unknown_codes(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
-    unknown = tally.recorded.filter("unknown")
-    share = len(unknown) / max(1, len(tally.recorded))
-    lost = (share - usual.unknown) / max(1 - usual.unknown, 1e-9)
-    if lost <= MANY or _chance(len(unknown), len(tally.recorded), usual.unknown) > DOUBTFUL:
+def _span(days: float) -> str:
+    return counted(int(days), "day") if days >= 2 else counted(int(days * 24), "hour")
+
+
+def _unknown_codes(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    vocabulary, usual = tally.tokenizer.vocabulary.table, profile.usual("unknown", aspects.UNKNOWN_FACTS)
+    # A further feed, which the model never read, takes nothing from a patient who still has the usual ones.
+    is_read = pl.col("kind").cast(pl.String).is_in({kind_of(*code) for code in vocabulary.select(KEY).iter_rows()})
+    facts = tally.recorded.filter(is_read | ~is_read.any().over("example"))
+    unknown, expected = facts.filter("unknown"), usual.mean if usual else 0
+    share = len(unknown) / max(1, len(facts))
+    lost = (share - expected) / max(1 - expected, 1e-9)
+    is_chance = chance_bound(len(unknown), len(facts), expected) > UNLIKELY
+    if lost <= MANY or (is_chance and share < 1):
         return
     systems = tally.codes["code_system"].gather(unknown["code_id"])
-    system, own = systems.mode().sort()[0], set(tally.tokenizer.vocabulary.table["code_system"]) - {""}
+    system, own = systems.mode().sort()[0], set(vocabulary["code_system"]) - {""}
     if tally.tokenizer.spec.shares_eras and own & {*DIAGNOSES}:
         own |= {*DIAGNOSES}
-    text = f"{share:.0%} of the codes are unknown to the model{usual.against(usual.unknown)}."
+    text = f"{share:.0%} of the codes are unknown to the model" + f", against {expected:.0%} in training" * bool(usual)
     if system not in own:
-        text += f" They are read as {system}, and the model knows {', '.join(sorted(own))}; see --code-system."
+        text += f". They are read as {system}, and the model knows {', '.join(sorted(own))}; see --code-system"
     is_other_era = system in {*DIAGNOSES} - own and bool(own & {*DIAGNOSES})
-    if is_other_era:
-        text += " A newly trained model would read both editions."
-    yield Doubt(text, lost > MOST and (is_other_era or len(unknown) >= ENOUGH_CODES))
+    text += ". A newly trained model would read both editions." if is_other_era else "."
+    is_sure = len(unknown) >= ENOUGH_CODES and (lost > MOST or len(tally.people) >= ENOUGH_PATIENTS)
+    yield Doubt(text, lost * profile.harms.of_losing(ALL_KINDS), is_sure or (is_other_era and lost > MOST))
 
 
-def _empty_histories(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
-    count, total = tally.recorded["example"].n_unique(), len(tally.people)
-    lost, is_sure = _shortfall(count, total, usual.with_codes)
-    if lost > MANY:
-        yield Doubt(
-            f"{1 - count / total:.0%} of the patients have an empty history{usual.against(1 - usual.with_codes)}. "
-            "Check the index date, the dates and that the files' ids match.",
-            lost > MOST and is_sure,
-        )
-
-
-def _absent_kinds(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
-    # A model's only kind of code is covered by the two checks above.
-    coded = [kind for kind in usual.kinds if kind != VALUES and not kind.startswith(COVARIATE_KIND)]
-    for kind, share in usual.kinds.items():
-        count, total = tally.kinds.get(kind, 0), len(tally.people)
-        lost, is_sure = _shortfall(count, total, share)
-        if lost > MOST and [kind] != coded:
-            yield Doubt(
-                f"The model reads {kind}, and finds that in {count / total:.0%} of the patients{usual.against(share)}. "
-                "Check that no file or column is missing.",
-                lost > NEARLY_ALL and is_sure and usual.relies_on(kind),
+def _cut_codes(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    for length in CUT_LENGTHS:
+        name = longer_than(length)
+        if (usual := profile.usual("detail", name)) is None:
+            continue
+        has_longer = aspects.detail(tally)[name]
+        lost, is_sure = _shortfall(int(has_longer.sum()), len(has_longer), usual.share_above(0))
+        if lost > MOST and len(has_longer) >= ENOUGH_PATIENTS:
+            text = (
+                f"{has_longer.mean():.0%} of the patients with diagnoses have {name}, against {usual.mean:.0%} in "
+                "training. If the codes were cut short, export them in full."
             )
+            yield Doubt(text, lost * profile.harms.of_losing(name), is_sure and lost > NEARLY_ALL)
+            return
 
 
-def _late_feed(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
-    days = tally.recorded["days"].drop_nulls().to_numpy()
-    if usual.recency is None or not len(days):
-        return
-    recency, patients = usual.recency, tally.recorded["example"].n_unique()
-    older = [count for cut, count in zip(recency.cuts, recency.above, strict=True) if cut < days.min()]
-    newer_share = 1 - min(older, default=recency.patients) / recency.patients
-    if _shortfall(0, patients, newer_share)[1]:
-        yield Doubt(
-            f"Nobody has a record in the {days.min() - 1:,} days before the index date, though {newer_share:.0%} or "
-            "more did in training. If the feed is late, the risks will be wrong; check --index-date.",
-            is_grave=False,
+def _empty_histories(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    count, total = tally.recorded["example"].n_unique(), len(tally.people)
+    usual = profile.usual("volume", aspects.ANY_FACT)
+    lost, is_sure = _shortfall(count, total, usual.share_above(0) if usual else MOST)
+    if lost > MANY:
+        against = f", against {1 - usual.mean:.0%} in training" if usual else ""
+        text = (
+            f"{1 - count / total:.0%} of the patients have an empty history{against}. "
+            "Check the index date, the dates and that the files' ids match."
         )
+        yield Doubt(text, lost * profile.harms.of_losing(ALL_KINDS), is_sure and lost > MOST)
 
 
-def _other_units(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
+def _absent_feeds(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    total = len(tally.people)
+    for kind, usual in profile.distributions.get("feeds", {}).items():
+        count = tally.kinds.get(kind, 0)
+        lost, is_sure = _shortfall(count, total, usual.share_above(0))
+        if lost > MOST:
+            text = (
+                f"The model reads {kind}, and finds that in {count / total:.0%} of the patients, against "
+                f"{usual.mean:.0%} in training. Check that no file or column is missing."
+            )
+            yield Doubt(text, lost * profile.harms.of_losing(kind), is_sure and lost > NEARLY_ALL)
+
+
+def _absent_measurements(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    """Hospitals differ in how often they order a test, so only one that nobody has is taken for a fault."""
+    present = {*tally.readings["token"], *tally.codes["usual_token"]}
+    measured = tally.readings.filter(~pl.col("is_covariate"))["example"].n_unique()
+    for token, usual in profile.distributions.get("values", {}).items():
+        share = usual.patients / profile.patients
+        if int(token) not in present and _shortfall(0, measured, share)[1]:
+            name = token_name(tally.tokenizer, int(token))
+            text = f"Nobody has {name}, which {share:.0%} had in training. Check that it is there under that name."
+            yield Doubt(text, profile.harms.of_losing(token), is_sure=profile.harms.is_measured and share > MOST)
+
+
+def _missing_times(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    """A late feed lacks the newest records, and a short extract the oldest. One kind of code may do so alone."""
+    for topic, found in (("recency", aspects.recency(tally)), ("history", aspects.history(tally))):
+        for kind, days in found.items():
+            if (usual := profile.usual(topic, kind)) is None:
+                continue
+            records = "a record" if kind == ALL_KINDS else kind
+            if topic == "recency":
+                edge = float(np.quantile(days, STRAYS, method="lower"))
+                count, share, curve = (days < edge).sum(), usual.share_below(edge), profile.harms.late
+                gap, cause = (
+                    f"in the {_span(edge)} before the index date",
+                    "that the feed is not late, and --index-date",
+                )
+            else:
+                edge = float(np.quantile(days, 1 - STRAYS, method="higher"))
+                count, share, curve = (days > edge).sum(), usual.share_above(edge), profile.harms.short
+                gap, cause = f"from more than {_span(edge)} before the index date", "that the extract goes as far back"
+            lost, is_sure = _shortfall(int(count), len(days), share)
+            if lost > NEARLY_ALL and is_sure:
+                who = "Hardly anybody" if count else "Nobody"
+                text = f"{who} has {records} {gap}, though {share:.0%} or more did in training. Check {cause}."
+                yield Doubt(text, min(harms.at(curve, edge), profile.harms.of_losing(kind)), is_sure)
+                if kind == ALL_KINDS:
+                    break
+
+
+def _other_units(tally: Tally, profile: Profile) -> Iterator[Doubt]:
     valued = tally.facts.drop_nulls("value").group_by("code_id").len()
     strange = tally.codes.drop_nulls("usual_token").join(valued, on="code_id").sort("code_id")
     for token, unit, count in strange.select("usual_token", "unit", "len").iter_rows():
         own = tally.tokenizer.vocabulary.table["unit"][token]
-        is_most = count >= max(ENOUGH_PATIENTS, len(tally.readings.filter(token=token)))
-        yield Doubt(
+        lost = count / (count + len(tally.readings.filter(token=token)))
+        text = (
             f"{token_name(tally.tokenizer, token)} comes in {unit or 'no unit'}, and the model learned it in "
-            f"{own or 'no unit'}, so these values cannot be read. Convert them.",
-            is_most and usual.relies_on(str(token)),
+            f"{own or 'no unit'}, so these values cannot be read. Convert them."
         )
+        is_sure = count >= ENOUGH_PATIENTS and lost >= MANY
+        yield Doubt(text, lost * profile.harms.of_losing(str(token)), is_sure, TOLERATED_UNIT)
 
 
-def _other_scales(tally: Tally, usual: _Usual) -> Iterator[Doubt]:
-    """A unit changed without a word. Many values in one tail show it, and so does even one that is far outside."""
+def _other_scales(tally: Tally, profile: Profile) -> Iterator[Doubt]:
+    """A unit changed without a word. Many values in one tail show it, and so do a few that are all far outside."""
     vocabulary = tally.tokenizer.vocabulary
     for (token,), facts in sorted(tally.readings.partition_by("token", as_dict=True).items()):
         values, quantiles = facts["value"].to_numpy(), vocabulary.scales[token].quantiles
         is_far = (values > FAR_TIMES * quantiles[-1]) & (quantiles[-1] > 0)
         is_far |= (values < quantiles[0] / FAR_TIMES) & (quantiles[0] > 0)
+        are_far = is_far.mean() > MOST and is_far.sum() >= min(3, MOST * len(tally.people))
         # The scale of a rare measurement stops well short of its ends.
-        least_share = ENOUGH_PATIENTS / (vocabulary.table["patients"][token] or math.inf)
+        least_share = MIN_PEOPLE / (vocabulary.table["patients"][token] or np.inf)
         found = []
         for tail in TAILS:
             low, high = np.interp([-tail.score, tail.score], SCORES, quantiles)
             in_tail = int(max((values < low).sum(), (values > high).sum()))
-            expected = min(max(tail.share, least_share), 0.5)
-            lost, is_sure = _shortfall(len(values) - in_tail, len(values), 1 - expected)
-            if (is_sure and lost > tail.doubtful) or is_far.mean() > MOST:
+            lost, is_sure = _shortfall(len(values) - in_tail, len(values), 1 - min(max(tail.share, least_share), 0.5))
+            if (is_sure and lost > tail.doubtful) or are_far:
                 span = f"{low:,.4g} to {high:,.4g} {vocabulary.table['unit'][token]}".strip()
                 side = "above" if (values > high).sum() == in_tail else "below"
                 text = f"{in_tail / len(values):.0%} of the patients measured are {side} training's usual {span}"
-                is_grave = is_sure and lost > tail.grave and usual.relies_on(str(token))
-                found.append(Doubt(f"{token_name(tally.tokenizer, token)}: {text}. Check its unit.", is_grave))
+                # In training it was the few in the tail whose risk the measurement moved.
+                moved = min(profile.harms.of_losing(str(token)) / tail.share, in_tail / len(tally.people))
+                text = f"{token_name(tally.tokenizer, token)}: {text}. Check its unit."
+                found.append(Doubt(text, moved, is_sure and lost > tail.grave, TOLERATED_UNIT))
         if found:
             yield max(found, key=lambda doubt: doubt.is_grave)
 
 
-def doubts(tally: Tally, profile: Profile | None) -> list[Doubt]:
-    usual = _Usual.of(profile, tally.tokenizer)
-    checks = (_unknown_codes, _empty_histories, _absent_kinds, _late_feed, _other_units, _other_scales)
-    return [doubt for check in checks for doubt in check(tally, usual)]
+def doubts(tally: Tally, profile: Profile, is_whole: bool = True) -> list[Doubt]:
+    """Those that matter. Histories that are not whole, because they were cut on purpose, can only be misread."""
+    checks = [_unknown_codes, _other_units]
+    if is_whole:
+        checks += [_cut_codes, _empty_histories, _absent_feeds, _absent_measurements, _missing_times, _other_scales]
+    found = (doubt for check in checks for doubt in check(tally, profile))
+    return [doubt for doubt in found if doubt.moved >= WARNED_FROM * doubt.tolerated]
+
+
+def _with_ages_checked(cohort: Cohort, ages: tuple[int, int] | None) -> Cohort:
+    if ages is None:
+        return cohort
+    age, (youngest, oldest) = pl.col("age").floor(), ages
+    beyond = pl.when(age < youngest).then(pl.lit(f"younger than the model's patients (under {youngest})"))
+    beyond = beyond.when(age > oldest).then(pl.lit(f"older than the model's patients (over {oldest})"))
+    earlier = pl.col("outside_study") if "outside_study" in cohort.examples.columns else pl.lit(None, pl.String)
+    return replace(cohort, examples=cohort.examples.with_columns(outside_study=earlier.fill_null(beyond)))
 
 
 def _warn_of_stand_ins(people: pl.DataFrame, known: Demographics) -> None:
@@ -220,16 +251,23 @@ def _warn_of_stand_ins(people: pl.DataFrame, known: Demographics) -> None:
             )  # fmt: skip
 
 
-def check_familiar(cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | None, allowed: bool = False) -> None:
-    """Every cohort passes through here on its way to be scored."""
+def check_familiar(
+    cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | None, allowed: bool = False, is_whole: bool = True
+) -> Cohort:
+    """Every cohort passes through here to be scored. Anyone of an age that training lacked is put outside the study."""
+    profile = profile or Profile()
+    cohort = _with_ages_checked(cohort, profile.ages)
     inside = inside_study(cohort)
-    found = doubts(Tally.of(inside if len(inside.examples) else cohort, tokenizer), profile)
-    grave = [doubt.text for doubt in found if doubt.is_grave and not allowed]
-    if grave:
+    found = doubts(Tally.of(inside if len(inside.examples) else cohort, tokenizer), profile, is_whole)
+    if grave := [doubt for doubt in found if doubt.is_grave and not allowed]:
+        moved = max(doubt.moved for doubt in grave)
+        cost = [f"That would change the risk of about {max(moved, 0.01):.0%} of them."] * profile.harms.is_measured
+        sentences = " ".join([*(doubt.text for doubt in grave), *cost])
         raise InputError(
-            f"These patients are too unlike those the model was trained on for its risks to hold. {' '.join(grave)} "
+            f"These patients are too unlike those the model was trained on for its risks to hold. {sentences} "
             "To score them anyway, give --allow-unfamiliar."
         )
     for doubt in found:
         log.warning("%s", doubt.text)
     _warn_of_stand_ins(cohort.examples, tokenizer.spec.demographics)
+    return cohort

@@ -9,7 +9,8 @@ from ehr_rationale.vocab import systems
 from ehr_rationale.vocab.eras import equivalent
 from ehr_rationale.vocab.systems import KEY, Code
 
-VALUES, COVARIATE_KIND = "values", "the covariate "
+ALL_KINDS, VALUES = "all codes", "values"
+CUT_LENGTHS = (3, 4)  # to which exports cut diagnoses
 # In a hierarchy without ICD's categories, an ancestor further up than this says little.
 NEAR_ANCESTORS = 2
 _KINDS = {
@@ -24,8 +25,18 @@ _ADDED = {"kind": pl.String, "name": pl.String, "unknown": pl.Boolean, "usual_to
 def kind_of(system: str, code: str) -> str:
     """Facts of one kind come from one feed, and go missing together."""
     if system == systems.COVARIATE:
-        return COVARIATE_KIND + code.partition("=")[0]
+        return f"the covariate {code.partition('=')[0]}"
     return _KINDS.get(system, f"{system} codes")
+
+
+def longer_than(length: int) -> str:
+    return f"codes of more than {length} characters"
+
+
+def cut_to(length: int) -> pl.Expr:
+    """The codes, with diagnoses cut short. A category counts as three characters, though ICD-9's E codes have four."""
+    shorter = pl.col("code").str.extract(rf"^([^.]*\.?.{{0,{length - 3}}})").str.strip_suffix(".")
+    return pl.when(pl.col("code_system").is_in(systems.DIAGNOSES)).then(shorter).otherwise("code").alias("code")
 
 
 def _is_near(code: Code, ancestor: Code, cohort: Cohort) -> bool:
@@ -52,7 +63,10 @@ def recognised(cohort: Cohort, tokenizer: CodeTokenizer) -> pl.DataFrame:
         usual_token = None if has_scale else measured.get(read_as)
         known_unit = unit if is_unseen else vocabulary.table["unit"][token]
         rows.append((kind_of(system, code), "|".join([*read_as, known_unit]), is_unknown, usual_token))
-    return codes.hstack(pl.DataFrame(rows, schema=_ADDED, orient="row"))
+    return codes.hstack(pl.DataFrame(rows, schema=_ADDED, orient="row")).with_columns(
+        is_covariate=pl.col("code_system") == systems.COVARIATE,
+        has_scale=pl.col("token").is_in(list(vocabulary.scales)) & ~pl.col("unseen"),
+    )
 
 
 def token_name(tokenizer: CodeTokenizer, token: int) -> str:

@@ -1,5 +1,6 @@
 """A sample of a cohort, boiled down to one row for each patient's fact. Both sides of a comparison are made here."""
 
+import datetime as dt
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,6 @@ from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.monitoring.recognition import VALUES, recognised
 from ehr_rationale.study.cohort import Cohort, Part
-from ehr_rationale.vocab.systems import COVARIATE
 
 # Enough to know any share to within a point.
 MOST_PATIENTS = 20_000
@@ -29,14 +29,26 @@ def one_for_each_patient(cohort: Cohort) -> Cohort:
     return replace(cohort, examples=chosen.sort("example"))
 
 
+def days_before(part: Part) -> pl.Series:
+    """How long before its index date each event was known. Null without both dates."""
+    events, people = part.events, part.examples
+    index_dates = people["index_date"].gather(people["example"].search_sorted(events["example"]))
+    known = pl.col("date")
+    if index_dates.dtype != pl.Date:
+        time = pl.col("time") if "time" in events.columns else pl.lit(None, pl.Time)
+        known = known.dt.combine(time.fill_null(dt.time.max))
+    return events.select((index_dates - known).dt.total_seconds() / 86_400).to_series()
+
+
 def _facts(part: Part, codes: pl.DataFrame) -> pl.DataFrame:
     events = part.events
-    no_values = pl.lit(None, pl.Float64)
-    events = totalled(events, codes) if "value" in events.columns else events.with_columns(value=no_values)
-    last_value = pl.col("value").last(ignore_nulls=True)
-    facts = events.group_by("example", "code_id").agg(pl.col("date").max(), last_value, events=pl.len())
-    index_dates = part.examples["index_date"].gather(part.examples["example"].search_sorted(facts["example"]))
-    return facts.with_columns(days=(index_dates - pl.col("date")).dt.total_days()).drop("date")
+    events = (
+        totalled(events, codes) if "value" in events.columns else events.with_columns(value=pl.lit(None, pl.Float64))
+    )
+    events, days = events.with_columns(days=days_before(replace(part, events=events))), pl.col("days")
+    return events.group_by("example", "code_id").agg(
+        pl.col("value").last(ignore_nulls=True), events=pl.len(), newest=days.min(), oldest=days.max()
+    )
 
 
 @dataclass(frozen=True)
@@ -44,19 +56,14 @@ class Tally:
     cohort: Cohort  # the sample
     tokenizer: CodeTokenizer
     codes: pl.DataFrame  # as `recognised` gives them
-    facts: pl.DataFrame  # example, code_id, events, days since the last, the last value, and the code's columns
+    facts: pl.DataFrame  # example, code_id, events, the last value, days to the newest and oldest, and its code's
 
     @classmethod
     def of(cls, cohort: Cohort, tokenizer: CodeTokenizer) -> "Tally":
         sample, codes = one_for_each_patient(cohort), recognised(cohort, tokenizer)
         facts = pl.concat(_facts(part, codes) for part in sample.parts())
         about = codes.select(
-            "token",
-            "unseen",
-            "unknown",
-            pl.col("kind").cast(pl.Categorical),
-            is_covariate=pl.col("code_system") == COVARIATE,
-            has_scale=pl.col("token").is_in(list(tokenizer.vocabulary.scales)) & ~pl.col("unseen"),
+            "token", "unseen", "unknown", "is_covariate", "has_scale", pl.col("kind").cast(pl.Categorical)
         )
         return cls(sample, tokenizer, codes, facts.hstack(about[facts["code_id"]]))
 
@@ -81,20 +88,18 @@ class Tally:
         with_values = self.readings.filter(~pl.col("is_covariate"))["example"].n_unique()
         return dict(sorted(known.rows())) | {VALUES: with_values}
 
-    def carriers(self, column: str) -> pl.DataFrame:
-        """The `patients` who have each value of one of the codes' columns."""
-        facts = self.facts.select("example", self.codes[column].cast(pl.Categorical).gather(self.facts["code_id"]))
-        return facts.group_by(column).agg(patients=pl.col("example").n_unique()).cast({column: pl.String})
+    def carriers(self) -> pl.DataFrame:
+        """How many `patients` have each `name`."""
+        facts = self.facts.select("example", self.codes["name"].cast(pl.Categorical).gather(self.facts["code_id"]))
+        return facts.group_by("name").agg(patients=pl.col("example").n_unique()).cast({"name": pl.String})
 
     def scores(self, predicted: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
         """The sample's own rows of `predict`'s."""
         wanted = self.people.lazy().select("example", *_PERSON)
         rows = predicted.lazy().select(*_PERSON, "risk", "rationale")
-        return rows.join(wanted, on=_PERSON, nulls_equal=True).collect(engine="streaming")
+        return rows.join(wanted, on=_PERSON, nulls_equal=True).collect(engine="streaming").sort("example")
 
-    def effects(self, scores: pl.DataFrame) -> pl.DataFrame:
-        """For each code in a rationale: what it adds to the mean risk (`net`), and the same without signs (`gross`)."""
-        reasons = scores.select(pl.col("rationale").explode().struct.field(*FACT, "effect")).drop_nulls("effect")
-        effect = pl.col("effect") / len(self.people)
-        summed = reasons.group_by(FACT).agg(net=effect.sum(), gross=effect.abs().sum())
-        return summed.join(self.codes, on=FACT)
+    def reasons(self, scores: pl.DataFrame) -> pl.DataFrame:
+        """One row for each reason in the `scores`, with its `row` there and its code's columns."""
+        reasons = scores.select("rationale").with_row_index("row").explode("rationale").unnest("rationale")
+        return reasons.select("row", *FACT, "effect", "contribution").join(self.codes, on=FACT)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+from ehr_rationale.monitoring.drift import TOPICS
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.tables import Figures, Table
@@ -11,18 +12,6 @@ from ehr_rationale.reports.wording import FOOTER, percent
 from ehr_rationale.risk.recalibration import ENOUGH_CASES, Recalibration
 
 FINDINGS_SHOWN = 5  # of each topic
-_HEADINGS = {
-    "units": "Units",
-    "feeds": "Feeds",
-    "recency": "Recency",
-    "values": "Values",
-    "drivers": "Drivers",
-    "new codes": "New codes",
-    "unknown": "Unknown codes",
-    "volume": "Volume",
-    "people": "Age and sex",
-    "risk": "Risks",
-}
 
 
 def worklist_reason(predicted: Mapping[str, Any]) -> str:
@@ -66,11 +55,11 @@ def drift_lines(found: Figures) -> Iterator[str]:
     yield f"Drift in {patients}." if found["drifted"] else f"No drift in {patients}."
     yield f"Mean risk {percent(found['mean_risk'])}, against {percent(found['training_mean_risk'])} in training."
     if not found["drifted"]:
-        yield f"Compared: {', '.join(_HEADINGS[topic].lower() for topic in found['checked'])}."
+        yield f"Compared: {', '.join(TOPICS[topic].lower() for topic in found['checked'])}."
     for topic, group in groupby(found["findings"], key=lambda finding: finding["topic"]):
         findings = list(group)
         yield ""
-        yield _HEADINGS[topic]
+        yield TOPICS[topic]
         yield from (f"- {finding['message']}{_consequence(finding)}" for finding in findings[:FINDINGS_SHOWN])
         if len(findings) > FINDINGS_SHOWN:
             yield f"- And {len(findings) - FINDINGS_SHOWN} more, which --json lists."

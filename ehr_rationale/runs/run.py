@@ -15,8 +15,9 @@ from ehr_rationale.errors import RunError
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.manifest import damaged, read_versioned, unseal
 from ehr_rationale.model.card import Card
-from ehr_rationale.monitoring.profile import PROFILE, Profile
+from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.observer import log
+from ehr_rationale.run_files import PROFILE
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.cards import MANIFEST, is_format_1, read_card, read_vocabulary
 from ehr_rationale.study.cohort import Cohort

@@ -6,8 +6,7 @@ import polars as pl
 import pytest
 
 from ehr_rationale import RunError, monitor, predict
-from ehr_rationale.monitoring.differences import difference
-from ehr_rationale.monitoring.profile import Distribution
+from ehr_rationale.monitoring.distributions import Distribution
 from tests.service.conftest import FORMAT_1, first, with_lab
 
 
@@ -35,13 +34,13 @@ def test_a_like_month_is_quiet_whatever_its_size(month, model, size):
 def test_chance_raises_no_more_alarms_than_its_level(size):
     rng = np.random.default_rng(size)
     pairs = ((rng.poisson(3, 300), rng.poisson(3, size)) for _ in range(100))
-    assert sum(difference(Distribution.of(old, 11), new, 0.05) is not None for old, new in pairs) <= 5
+    assert sum(Distribution.of(old).difference(new, 0.05) is not None for old, new in pairs) <= 5
 
 
 def test_a_difference_that_is_certain_but_slight_is_no_drift():
-    usual = Distribution.of(np.arange(20_000) < 6000, 11)
-    assert difference(usual, np.arange(20_000) < 6600, 0.001) is None
-    assert difference(usual, np.arange(20_000) < 9000, 0.001).now == 0.45
+    usual = Distribution.of(np.arange(20_000) < 6000)
+    assert usual.difference(np.arange(20_000) < 6600, 0.001) is None
+    assert usual.difference(np.arange(20_000) < 9000, 0.001).now == 0.45
 
 
 def test_a_recoded_driver_is_named_with_where_it_went_and_what_that_costs(month, model, scored, driver):

@@ -20,7 +20,7 @@ PEOPLE = "patient_id,age,death_date fit,70, ill,70, young,64, kidney,70, well,70
 
 @pytest.fixture(autouse=True)
 def without_a_model(monkeypatch):
-    monkeypatch.setattr("ehr_rationale.api.inputs.check_familiar", lambda *_: None)
+    monkeypatch.setattr("ehr_rationale.api.inputs.check_familiar", lambda cohort, *_: cohort)
 
 
 def scored(claims, trained, options=None, **keywords):
