@@ -13,8 +13,9 @@ from ehr_rationale.evaluation.drivers.reasons import Reasons
 from ehr_rationale.evaluation.faithfulness import faithfulness
 from ehr_rationale.evaluation.results import public
 from ehr_rationale.files import write_json
-from ehr_rationale.model.fitted import Model, threads_for
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.fitting import FactFit
+from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.observer import Observer
 from ehr_rationale.runs.rivals import save_baselines, save_regression_table, save_rivals
 from ehr_rationale.runs.run import CONFIRMED, MODEL, PREDICTIONS

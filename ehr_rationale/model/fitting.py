@@ -10,8 +10,9 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.facts.marks import Marks
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.model.card import Card, DroppedFact
-from ehr_rationale.model.fitted import Model, threads_for
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.training.fitting import TrainingInput
 from ehr_rationale.observer import Observer

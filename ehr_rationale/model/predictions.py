@@ -9,7 +9,8 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.tokenizer import Encoded
-from ehr_rationale.model.fitted import Model, threads_for
+from ehr_rationale.model.fitted import Model
+from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.methods.base import Selection
 from ehr_rationale.networks.methods.scoring import Scores, score
 from ehr_rationale.observer import log

@@ -2,8 +2,8 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
-from ehr_rationale.risk.outcome import probability
 from ehr_rationale.tokens.examples import ID, SCORE, Examples, TokenSpace
 
 MAX_EXAMPLES = 50_000
@@ -29,7 +29,7 @@ def twins(screened: Examples, space: TokenSpace) -> list[tuple[int, int]]:
     one = reasons[rows]
 
     # One Newton step from the screen's fit, for each pair with an intercept.
-    risks = probability(sample.offsets + sample.total(scores))
+    risks = expit(sample.offsets + sample.total(scores))
     curvatures, errors = sample.weights * risks * (1 - risks), sample.weights * (sample.labels - risks)
     total, carried = curvatures.sum(), present.T @ curvatures
     spreads = np.sqrt(np.maximum(carried * (1 - carried / total), 1e-9))
