@@ -11,7 +11,7 @@ import polars as pl
 import ehr_rationale
 from benchmarks.results import Results, mean_and_sd
 from benchmarks.truth import against_files, reasons
-from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES
+from ehr_rationale.rivals.names import IS_RISK, NAMES
 from ehr_rationale.runs.run import Run
 
 RECIPES: dict[str, dict[str, Any]] = {

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import ehr_rationale
 from benchmarks.results import Results
 from benchmarks.truth import against_causes, against_true_risks
-from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES
+from ehr_rationale.rivals.names import IS_RISK, NAMES
 
 # Patients, share of cases, disease, and the scale of its effects.
 COHORTS = (

@@ -11,7 +11,6 @@ from ehr_rationale.api.text_scoring import as_asked, check_queries
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.networks.methods.scoring import score
 from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.runs.models import load_model
@@ -53,7 +52,7 @@ def explain_document(
     numbers = np.searchsorted([end for _, end in phrases], examples.column(UNIT), side="right")
     # Words between phrases get numbers of their own, so that removing a phrase leaves them alone.
     grouped = examples.with_columns(**{GROUP: np.where(selection.kept, numbers, len(phrases))})
-    scores, outcome = score(model.method, grouped, selection), model.card.outcome
+    scores, outcome = model.method.score(grouped, selection), model.card.outcome
     chances, reduced = outcome.chances(scores.logits)[0], outcome.chances(scores.logits_without)
     best = int(chances.argmax())
     return Passage(

@@ -15,7 +15,6 @@ from ehr_rationale.exports import SUFFIXES, check_output, write_frames
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.predictions import predictions, score_examples
 from ehr_rationale.networks.devices import process_count
-from ehr_rationale.networks.methods.scoring import Scores, joined
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
@@ -25,6 +24,7 @@ from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples
+from ehr_rationale.tokens.rationalizer import Scores
 
 Scorer = Callable[[Examples], Scores]
 
@@ -78,7 +78,7 @@ def predicted_shards(
 def _shared(score_all: Callable[[list[Examples]], list[Scores]], examples: Examples) -> Scores:
     shares = [examples.take(rows) for rows in np.array_split(np.arange(len(examples)), process_count()) if len(rows)]
     # A share goes to another process with its own tokens only.
-    return joined(score_all([share.with_parts([share]) for share in shares]))
+    return Scores.joined(score_all([share.with_parts([share]) for share in shares]))
 
 
 def _on_every_process(run: Run, all_codes: bool, write: Callable[[Model, Scorer], int]) -> int:

@@ -11,7 +11,6 @@ from ehr_rationale.api.scoring_options import scoring_settings
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.networks.methods.scoring import logits_of
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.sources.frames import Input, name_of
 from ehr_rationale.settings import chosen_settings, resolve
@@ -97,7 +96,7 @@ def scored(model: Model, documents: list[Document], observer: Observer, *, is_au
     masks = [selection.kept, *(top_tokens(examples, selection.scores, share) for share in AOPC_SHARES)]
 
     def rerun(reduced: Examples) -> Array:
-        return model.card.outcome.chances(logits_of(method, reduced))
+        return model.card.outcome.chances(method.predict(reduced))
 
     without = np.stack([rerun(examples.keep(~mask)) for mask in observer.counting(masks)])
     return replace(

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.names import CODE_COUNT, INCUMBENT, NAMES
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.observer import counted, log
 from ehr_rationale.risk.censoring import FollowUp, statuses
+from ehr_rationale.rivals.names import CODE_COUNT, INCUMBENT, NAMES
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples, TokenSpace

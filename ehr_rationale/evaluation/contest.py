@@ -9,8 +9,8 @@ import polars as pl
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weights, rival_aucs
-from ehr_rationale.evaluation.rivals.fitted import Rivals
 from ehr_rationale.model.fitting import FactFit
+from ehr_rationale.rivals.fitted import Rivals
 from ehr_rationale.schema import TEST, VAL
 from ehr_rationale.scorecard.screen import Screen
 

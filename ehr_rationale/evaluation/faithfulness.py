@@ -5,12 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.audit import Auditor, smuggling
 from ehr_rationale.evaluation.results import AtSize, Faithfulness
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.rationales import overlap
 from ehr_rationale.networks.methods.base import Method
-from ehr_rationale.networks.methods.scoring import logits_of
+from ehr_rationale.rivals.audit import Auditor, smuggling
 from ehr_rationale.tokens.examples import MARK, Examples
 from ehr_rationale.tokens.ranking import top_tokens
 
@@ -35,7 +34,7 @@ def faithfulness(
     risks = risk(method.logits(method.shown(examples, selection)))
 
     # The whole model is run again on less of the history. ERASER takes the drop in the predicted class.
-    without, only = (risks - risk(logits_of(method, examples.keep(part))) for part in (~kept, kept))
+    without, only = (risks - risk(method.predict(examples.keep(part))) for part in (~kept, kept))
     towards_predicted = np.where(risks >= 0.5, 1, -1)
 
     def auc_with(chosen: Array) -> float | None:

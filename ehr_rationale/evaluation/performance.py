@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.results import Decile, Evaluation, Necessity, Performance, Rationales, Rival, Subgroup
-from ehr_rationale.evaluation.rivals.names import CODE_COUNT
 from ehr_rationale.evaluation.scored import (
     CASE_PATIENTS,
     CONTROL_PATIENTS,
@@ -23,6 +22,7 @@ from ehr_rationale.metrics.calibration import Calibration, Flagging, at_threshol
 from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
 from ehr_rationale.metrics.incidence import aalen_johansen
 from ehr_rationale.risk.censoring import LEFT, OUTCOME, FollowUp
+from ehr_rationale.rivals.names import CODE_COUNT
 from ehr_rationale.study.cohort import GROUP_PREFIX, shown_name
 
 AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")

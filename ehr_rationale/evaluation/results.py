@@ -1,10 +1,11 @@
 """What an evaluation finds. Field names are the public keys."""
 
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ehr_rationale.metrics.calibration import Calibration, Flagging
 from ehr_rationale.metrics.discrimination import Interval
+from ehr_rationale.rivals.audit import Smuggling
 
 
 def public(result: Any) -> Any:
@@ -85,15 +86,6 @@ class Evaluation(Performance):
     subgroups: list[Subgroup]
     folds: list[Subgroup]  # when cross-validated
     rationales: Rationales
-
-
-class Smuggling(NamedTuple):
-    auditor_auc: float | None
-    gap: float | None  # the predictor's AUC, less the auditor's
-    gap_interval: Interval
-    fires: bool
-    verdict: Literal["failed", "passed", "inconclusive"]
-    auditor_whole_auc: float | None  # on whole histories; None in format 1
 
 
 class AtSize(NamedTuple):

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.names import INCUMBENT, NAMES
 from ehr_rationale.metrics.calibration import population_weights
 from ehr_rationale.metrics.discrimination import Bootstrap
 from ehr_rationale.model.card import Card
+from ehr_rationale.rivals.names import INCUMBENT, NAMES
 from ehr_rationale.study.cohort import Cohort
 
 EXTERNAL, FOLDS = "external", "folds"

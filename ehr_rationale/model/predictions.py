@@ -11,14 +11,13 @@ from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.tokenizer import Encoded
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.networks.devices import threads_for
-from ehr_rationale.networks.methods.base import Selection
-from ehr_rationale.networks.methods.scoring import Scores, score
 from ehr_rationale.observer import log
 from ehr_rationale.risk.outcome import Outcome
 from ehr_rationale.schema import PREDICTIONS, RATIONALE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import GROUP, ID, Examples
 from ehr_rationale.tokens.ranking import allowance
+from ehr_rationale.tokens.rationalizer import Scores, Selection
 from ehr_rationale.vocab.systems import KEY
 
 _REASON = ["example", "fact"]
@@ -28,7 +27,7 @@ def score_examples(model: Model, all_codes: bool, grouped: Examples) -> Scores:
     with threads_for(model.card.settings.training.network):
         examples = model.screened(grouped)
         selection = Selection.everything(examples) if all_codes else model.method.select(examples)
-        return score(model.method, examples, selection)
+        return model.method.score(examples, selection)
 
 
 def predictions(

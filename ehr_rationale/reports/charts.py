@@ -11,11 +11,11 @@ from matplotlib.ticker import MaxNLocator
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.performance import risk_groups, weighted_mean
-from ehr_rationale.evaluation.rivals.names import IS_RISK, NAMES, SCREEN
 from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored
 from ehr_rationale.metrics.calibration import at_thresholds
 from ehr_rationale.reports.value_curves import ValueCurve
 from ehr_rationale.reports.wording import printable
+from ehr_rationale.rivals.names import IS_RISK, NAMES, SCREEN
 
 POINTS = 60
 BLUE, ORANGE, RED = "#1f5fa8", "#c2571a", "#b3261e"

@@ -4,13 +4,13 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE, NAMES
 from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import amount
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.verdicts import audit_verdict
 from ehr_rationale.reports.wording import MISSING, figure, percent
+from ehr_rationale.rivals.names import IN_A_SENTENCE, NAMES
 
 _WHO = {"train": "training", "val": "validation", "test": "test", EXTERNAL: "external", FOLDS: "cross-validated"}
 _FLATTERED = {

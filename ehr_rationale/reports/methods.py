@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.metrics.discrimination import RESAMPLES
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.characteristics import left_early
 from ehr_rationale.reports.wording import percent, risk_of
+from ehr_rationale.rivals.names import IN_A_SENTENCE
 from ehr_rationale.runs.cards import is_format_1
 from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.screens import read_screen

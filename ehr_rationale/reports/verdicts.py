@@ -1,10 +1,10 @@
 """An evaluation's two conclusions, each in a sentence."""
 
-from ehr_rationale.evaluation.audit import SMUGGLING_GAP
 from ehr_rationale.evaluation.results import Evaluation
-from ehr_rationale.evaluation.rivals.names import IN_A_SENTENCE
 from ehr_rationale.reports.tables import Figures
 from ehr_rationale.reports.wording import figure
+from ehr_rationale.rivals.audit import SMUGGLING_GAP
+from ehr_rationale.rivals.names import IN_A_SENTENCE
 
 LEVEL = 0.005  # of AUC; a smaller difference that may be chance names no leader
 _AUDIT = {

@@ -11,11 +11,11 @@ from safetensors.numpy import load_file, save
 from scipy.special import expit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.names import CODE_COUNT, REGRESSION
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import write_frames
 from ehr_rationale.facts.vocabulary import Vocabulary
 from ehr_rationale.files import replacing, write_json, write_text
+from ehr_rationale.rivals.names import CODE_COUNT, REGRESSION
 from ehr_rationale.runs import format_1
 from ehr_rationale.runs.run import BASELINES, Run
 from ehr_rationale.runs.run import REGRESSION as REGRESSION_TABLE
@@ -25,7 +25,7 @@ from ehr_rationale.tokens.examples import CONTEXT
 from ehr_rationale.vocab.systems import KEY
 
 if TYPE_CHECKING:
-    from ehr_rationale.evaluation.rivals.fitted import Rivals
+    from ehr_rationale.rivals.fitted import Rivals
 
 NUMBERS, ARRAYS, TREES = "rivals.json", "rivals.safetensors", "trees.txt"
 _EVENTS = "events"  # what the code count is called in BASELINES
@@ -51,9 +51,9 @@ def load_rivals(folder: Path) -> "Rivals | None":
     """None for a model that was saved without them. LightGBM is slow to import, and saved scores do not need it."""
     if not (folder / NUMBERS).exists():
         return None
-    from ehr_rationale.evaluation.rivals.fitted import Rivals
-    from ehr_rationale.evaluation.rivals.regression import Regression
-    from ehr_rationale.evaluation.rivals.trees import Trees
+    from ehr_rationale.rivals.fitted import Rivals
+    from ehr_rationale.rivals.regression import Regression
+    from ehr_rationale.rivals.trees import Trees
 
     numbers, arrays = json.loads((folder / NUMBERS).read_text(encoding="utf-8")), load_file(folder / ARRAYS)
     plain, rich, trees = numbers["intercepts"]

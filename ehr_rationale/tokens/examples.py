@@ -15,6 +15,11 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.tokens.store import TokenStore
 
 STRUCTURE = ID, UNIT, POSITION, MARK = "id", "unit", "position", "mark"
+# A fact's dated events are this run of rows in its example's `events`.
+POINTERS = FIRST_EVENT, EVENT_COUNT = "first_event", "event_count"
+# An event's time, in seconds from the index time (or from 1970 if there is none), and its reading as a normal score.
+# Either is NaN where it is not known.
+EVENT_COLUMNS = MOMENT, READING = "moment", "reading"
 # Days from a fact's last date to the index date, days from its first date to its last, and times seen.
 TIMING = RECENCY, SPAN, COUNT = "recency", "span", "count"
 # A measurement's readings, as normal scores among the training patients'. Zero is typical, or no value.
@@ -48,11 +53,20 @@ def token_columns(
     }
 
 
+class Events(NamedTuple):
+    """Dated events, token by token, and within a token from oldest to newest."""
+
+    tokens: Array  # which token each belongs to
+    moments: Array
+    readings: Array
+
+
 @dataclass(frozen=True)
 class Examples:
-    """Every field but the store has one row for each example."""
+    """Every field but the two stores has one row for each example."""
 
     store: TokenStore
+    event_store: TokenStore | None  # None for words, and for facts without dates
     starts: Array  # first row in the store
     lengths: Array  # tokens
     labels: Array  # class, or UNKNOWN
@@ -78,7 +92,15 @@ class Examples:
         }
         columns = {name: given.get(name, values).astype(values.dtype) for name, values in usual.items()}
         store = tokens if isinstance(tokens, TokenStore) else TokenStore(tokens)
-        return cls(store, np.cumsum(lengths) - lengths, lengths, labels.astype(np.int64), **columns)
+        store, events = store.split(EVENT_COLUMNS)
+        return cls(
+            store,
+            events if events.columns else None,
+            np.cumsum(lengths) - lengths,
+            lengths,
+            labels.astype(np.int64),
+            **columns,
+        )
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -89,7 +111,7 @@ class Examples:
 
     @property
     def features(self) -> list[str]:
-        return [name for name in self.store.columns if name not in STRUCTURE]
+        return [name for name in self.store.columns if name not in (*STRUCTURE, *POINTERS)]
 
     def column(self, name: str) -> Array:
         """[tokens]: a copy, in the examples' order."""
@@ -106,8 +128,20 @@ class Examples:
         """[examples]: the sum of a per-token value."""
         return np.bincount(self.owners(), weights=values, minlength=len(self))
 
+    def events(self, wanted: Array) -> Events:
+        """Those of the wanted tokens."""
+        if self.event_store is None:
+            return Events(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.float32))
+        tokens, columns = np.flatnonzero(wanted), self.event_store.columns
+        firsts, counts = (self.store.columns[name][self._rows[tokens]] for name in POINTERS)
+        rows = ranges(firsts, counts)
+        moments = columns[MOMENT][rows]
+        readings = columns[READING][rows] if READING in columns else np.full(len(rows), np.nan, np.float32)
+        is_dated = ~np.isnan(moments)
+        return Events(np.repeat(tokens, counts)[is_dated], moments[is_dated], readings[is_dated])
+
     def take(self, rows: Array) -> "Examples":
-        return Examples(self.store, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
+        return Examples(self.store, self.event_store, *(getattr(self, field.name)[rows] for field in fields(self)[2:]))
 
     def sample(self, most: int, seed: int = 0) -> "Examples":
         if len(self) <= most:
@@ -125,8 +159,6 @@ class Examples:
 
     def with_columns(self, **columns: Array) -> "Examples":
         """Adds or replaces columns, and copies no other. No example may be here twice."""
-        if MARK in columns:
-            raise ValueError("Marks are read-only.")
         rows = ranges(self.starts, self.lengths)
         aligned = {name: np.zeros(len(self.store), values.dtype) for name, values in columns.items()}
         for name, values in columns.items():

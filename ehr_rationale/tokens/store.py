@@ -1,6 +1,6 @@
 """Named token columns, in memory or mapped from files so that a large cohort need not fit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -46,6 +46,15 @@ class TokenStore:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def split(self, names: Collection[str]) -> tuple["TokenStore", "TokenStore"]:
+        """The other columns, and the named ones."""
+
+        def part(is_named: bool) -> TokenStore:
+            columns = {name: values for name, values in self.columns.items() if (name in names) == is_named}
+            return TokenStore(columns, {name: file for name, file in self.files.items() if name in columns})
+
+        return part(False), part(True)
 
     def with_columns(self, columns: Mapping[str, Array]) -> "TokenStore":
         files = {name: file for name, file in self.files.items() if name not in columns}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ehr_rationale import evaluate, explain, predict, report, train
-from ehr_rationale.evaluation.audit import judged, smuggling
 from ehr_rationale.reports.wording import FAILED_AUDIT
+from ehr_rationale.rivals.audit import judged, smuggling
 from ehr_rationale.runs.cards import read_card
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.rivals import load_rivals
@@ -61,8 +61,8 @@ def test_a_format_1_auditor_is_not_called_independent(ehr_rat):
 
 
 def test_a_failed_audit_follows_the_model_to_its_readers(small, small_run, monkeypatch, caplog):
-    monkeypatch.setattr("ehr_rationale.evaluation.audit.judged", lambda *_: judged(0.6, 0.8, 0.2, (0.1, 0.3)))
-    monkeypatch.setattr("ehr_rationale.evaluation.audit.MIN_CLASS", 1)
+    monkeypatch.setattr("ehr_rationale.rivals.audit.judged", lambda *_: judged(0.6, 0.8, 0.2, (0.1, 0.3)))
+    monkeypatch.setattr("ehr_rationale.rivals.audit.MIN_CLASS", 1)
     run, patient = train(small.cohort, epochs=1), small.cohort["patient_id"][0]
     assert FAILED_AUDIT in explain(patient, run=run).warnings
     assert FAILED_AUDIT not in explain(patient, run=small_run).warnings

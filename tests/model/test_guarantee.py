@@ -10,10 +10,10 @@ import pytest
 
 from ehr_rationale import evaluate, explain, predict, simulate, train
 from ehr_rationale.networks import methods
-from ehr_rationale.networks.methods.base import Selection
 from ehr_rationale.networks.methods.full import Full
 from ehr_rationale.tokens.examples import POSITION, SCORE, Splits
 from ehr_rationale.tokens.ranking import top_tokens
+from ehr_rationale.tokens.rationalizer import Selection
 from tests.model.reasons import cut_to_rationales, shown
 
 

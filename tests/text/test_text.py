@@ -9,7 +9,6 @@ from sklearn.metrics import log_loss
 from ehr_rationale import InputError, evaluate, explain, predict, train
 from ehr_rationale.metrics.rationales import iou_f1, overlap
 from ehr_rationale.networks.methods.expred import ExPred
-from ehr_rationale.networks.methods.scoring import logits_of
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.settings import Settings
 from ehr_rationale.text.documents import read_documents
@@ -89,7 +88,7 @@ def test_no_audit_skips_the_faithfulness_passes_and_changes_nothing_else(expred,
 def test_a_saved_run_gives_chances_calibrated_on_validation(expred, eraser):
     model = load_model(expred / "model")
     val = [document for document in read_documents(eraser, Settings()) if document.split == "val"]
-    raw = softmax(logits_of(model.method, model.words.examples(val)), axis=1)
+    raw = softmax(model.method.predict(model.words.examples(val)), axis=1)
     given = predict(text=eraser, run=expred, split="val", audit=False)["classification_scores"].struct.unnest()
     labels = model.words.labels(val)
     assert log_loss(labels, given.select(model.card.classes).to_numpy()) < 0.95 * log_loss(labels, raw)

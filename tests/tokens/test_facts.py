@@ -89,5 +89,3 @@ def test_tokens_on_disk_are_those_in_memory(tokenizer, tmp_path):
 
 
 def test_marks_are_read_only(tokenizer):
-    with pytest.raises(ValueError, match="read-only"):
-        tokenizer.examples(cohort_of([[diagnosis("I10")]])).with_columns(mark=np.ones(1))

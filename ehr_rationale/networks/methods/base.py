@@ -1,11 +1,9 @@
 """What the training loop and the scorer ask of every method."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -36,30 +34,6 @@ class Stage:
     end: Callable[[Splits], None] | None = None
 
 
-class Selection(NamedTuple):
-    """One value for each token."""
-
-    kept: Array
-    scores: Array
-
-    @classmethod
-    def everything(cls, examples: Examples) -> "Selection":
-        count = examples.lengths.sum()
-        return cls(np.ones(count, bool), np.full(count, np.inf, np.float32))
-
-
-class Groups(NamedTuple):
-    """Some groups of tokens in some examples, ordered by example."""
-
-    rows: Array
-    numbers: Array  # in the GROUP column
-
-    @classmethod
-    def of(cls, examples: Examples, kept: Array) -> "Groups":
-        keys = np.unique((examples.owners()[kept] << 32) + examples.column(GROUP)[kept].astype(np.int64))
-        return cls(keys >> 32, keys & 0xFFFFFFFF)
-
-
 def task_loss(logits: Tensor, batch: Batch) -> Tensor:
     return nn.functional.cross_entropy(logits, batch.labels, reduction="none")
 
@@ -76,7 +50,7 @@ def mark_loss(scores: Tensor, batch: Batch) -> Tensor:
     return (weights * losses * (batch.marks != UNKNOWN)).sum(1)
 
 
-class Method(nn.Module, ABC):
+class Method(nn.Module, Rationalizer):
     marked_share: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -97,9 +71,6 @@ class Method(nn.Module, ABC):
     def stages(self) -> list[Stage]: ...
 
     @abstractmethod
-    def select(self, examples: Examples) -> Selection: ...
-
-    @abstractmethod
     def classify(self, batch: Batch) -> Tensor:
         """[B, classes] from every token of the batch."""
 
@@ -114,13 +85,6 @@ class Method(nn.Module, ABC):
     ) -> Stage:
         """Behind a screen the predictor starts as good as it, and so must improve on validation to change at all."""
         return Stage(name, [predictor], self.target_loss, epochs, self.label_loss, self.settings.screen, data=data)
-
-    def conceal(self, examples: Examples, kept: Array) -> Examples:
-        """What the predictor is given when only `kept` is selected."""
-        return examples.keep(kept)
-
-    def shown(self, examples: Examples, selection: Selection) -> Examples:
-        return self.conceal(examples, selection.kept)
 
     def logits(self, shown: Examples) -> Array:
         with threads_for(self.settings.network):

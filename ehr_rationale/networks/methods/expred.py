@@ -15,10 +15,11 @@ from ehr_rationale.networks.batching import for_examples_and_tokens
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.heads import Explainer, Predictor
-from ehr_rationale.networks.methods.base import Method, Selection, Stage, mark_loss, task_loss
+from ehr_rationale.networks.methods.base import Method, Stage, mark_loss, task_loss
 from ehr_rationale.networks.methods.shortlist import UNREAD, Shortlist
 from ehr_rationale.tokens.examples import MARK, UNKNOWN, Examples, Splits
 from ehr_rationale.tokens.ranking import top_tokens
+from ehr_rationale.tokens.rationalizer import Selection
 
 ATTENTION = "attention"  # the feature in which the soft variant hands its scores to the predictor
 MISSING_MARKS = (

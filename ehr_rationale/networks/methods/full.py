@@ -5,8 +5,9 @@ from torch import Tensor
 from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.heads import Predictor
-from ehr_rationale.networks.methods.base import Method, Selection, Stage
+from ehr_rationale.networks.methods.base import Method, Stage
 from ehr_rationale.tokens.examples import Examples
+from ehr_rationale.tokens.rationalizer import Selection
 
 
 class Full(Method):

@@ -15,12 +15,13 @@ from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_tokens
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.heads import Predictor, Selector
-from ehr_rationale.networks.methods.base import Groups, Method, Selection, Stage
+from ehr_rationale.networks.methods.base import Method, Stage
 from ehr_rationale.risk.outcome import log_odds, probability
 from ehr_rationale.scorecard.pricing import FOCUS, MIN_SCORE, priced_threshold, shortlisted, stakes
 from ehr_rationale.scorecard.sampling import network_controls
 from ehr_rationale.tokens.examples import GROUP, MARK, SCORE, UNIT, UNKNOWN, Examples, Splits
 from ehr_rationale.tokens.ranking import allowance, top_above
+from ehr_rationale.tokens.rationalizer import Groups, Selection
 
 IMPORTANCE = "importance"
 FLOOR_SHARE = 0.9  # of the threshold: a weaker fact is not shortlisted
@@ -142,7 +143,7 @@ class Necessity(Method):
     def _necessity(self, examples: Examples, whole: Array) -> Array:
         grouped = examples.with_columns(**{GROUP: examples.column(UNIT)})
         each = Groups.of(grouped, np.ones(examples.lengths.sum(), bool))
-        return np.asarray(whole[each.rows] - log_odds(self.logits_without(grouped, each)))
+        return np.asarray(whole[each.rows] - log_odds(np.concatenate(self.logits_without(grouped, each))))
 
     def _log_odds(self, examples: Examples) -> Array:
         return log_odds(self.logits(examples))

@@ -11,9 +11,10 @@ from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.heads import Predictor, Selector
 from ehr_rationale.networks.masks import pack, relaxed_bernoulli, top_units
-from ehr_rationale.networks.methods.base import Method, Selection, Stage, mark_loss, task_loss
+from ehr_rationale.networks.methods.base import Method, Stage, mark_loss, task_loss
 from ehr_rationale.tokens.examples import Examples
 from ehr_rationale.tokens.ranking import allowance, top_tokens
+from ehr_rationale.tokens.rationalizer import Selection
 
 _MAX_PRIOR = 0.99
 

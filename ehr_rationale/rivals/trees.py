@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.problem import Checkpoint, Rows, narrowed
+from ehr_rationale.rivals.problem import Checkpoint, Rows, narrowed
 
 LEAF_EXAMPLES = 20
 MAX_TREES, PATIENCE = 1500, 40

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.features import Block, Features, stacked
-from ehr_rationale.evaluation.rivals.names import REGRESSION, RICH_REGRESSION, SCREEN, TREES
-from ehr_rationale.evaluation.rivals.problem import Checkpoint, Rows
-from ehr_rationale.evaluation.rivals.regression import Regression, fit_regression
-from ehr_rationale.evaluation.rivals.trees import Trees, fit_trees
+from ehr_rationale.rivals.features import Block, Features, stacked
+from ehr_rationale.rivals.names import REGRESSION, RICH_REGRESSION, SCREEN, TREES
+from ehr_rationale.rivals.problem import Checkpoint, Rows
+from ehr_rationale.rivals.regression import Regression, fit_regression
+from ehr_rationale.rivals.trees import Trees, fit_trees
 from ehr_rationale.scorecard.screen import Screen
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import Examples, Splits, TokenSpace

@@ -13,7 +13,7 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.rivals.problem import Checkpoint, Rows, narrowed
+from ehr_rationale.rivals.problem import Checkpoint, Rows, narrowed
 
 STEPS, TOLERANCE = 60, 2e-5
 

@@ -1,17 +1,26 @@
 """The smuggling audit: does the predictor make more of a rationale than its facts mean to an outsider?"""
 
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.results import Smuggling
 from ehr_rationale.metrics.discrimination import Bootstrap, Interval, auc
 from ehr_rationale.tokens.examples import Examples
 
 SMUGGLING_GAP = 0.02  # a lead of this much AUC over the auditor is large
 MIN_CLASS = 11  # with fewer cases or controls, a bootstrap's interval is far too narrow
 Auditor = Callable[[Examples], Array]
+
+
+class Smuggling(NamedTuple):
+    auditor_auc: float | None
+    gap: float | None  # the model's AUC, less the auditor's
+    gap_interval: Interval
+    fires: bool
+    verdict: Literal["failed", "passed", "inconclusive"]
+    auditor_whole_auc: float | None  # on whole histories
 
 
 def judged(on_rationales: float | None, on_whole: float | None, gap: float | None, interval: Interval) -> Smuggling:
