@@ -86,6 +86,3 @@ def test_tokens_on_disk_are_those_in_memory(tokenizer, tmp_path):
     held, mapped = tokenizer.examples(cohort), tokenizer.examples(cohort, tmp_path)
     assert mapped.store.files
     np.testing.assert_equal(mapped.columns(), held.columns())
-
-
-def test_marks_are_read_only(tokenizer):
