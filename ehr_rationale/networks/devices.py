@@ -70,14 +70,3 @@ def repeatable(device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.use_deterministic_algorithms(False)
-
-
-@contextmanager
-def threads_for(network: NetworkSettings) -> Iterator[None]:
-    """A narrow network's matrices are too small to share, and a second thread would only spin."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1 if network.encoder is None and network.width <= NARROW else before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -12,7 +12,8 @@ from ehr_rationale.networks.batch import Batch
 from ehr_rationale.networks.batching import for_examples
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.devices import threads_for
-from ehr_rationale.tokens.examples import BLOCK_TOKENS, GROUP, UNKNOWN, Examples, Splits
+from ehr_rationale.tokens.examples import UNKNOWN, Examples, Splits
+from ehr_rationale.tokens.rationalizer import Rationalizer
 
 Loss = Callable[[Batch], Tensor]  # [B], one value for each example
 
@@ -89,18 +90,3 @@ class Method(nn.Module, Rationalizer):
     def logits(self, shown: Examples) -> Array:
         with threads_for(self.settings.network):
             return for_examples(shown, self.classify, self.device)
-
-    def logits_without(self, shown: Examples, removed: Groups) -> Array:
-        """[removals, classes]: each example again, less one group."""
-        results = [np.zeros((0, self.blueprint.space.classes), np.float32)]
-        filled = np.cumsum(shown.lengths[removed.rows]) // BLOCK_TOKENS
-        for part in np.split(np.arange(len(filled)), np.flatnonzero(np.diff(filled)) + 1):
-            if len(part):
-                copies = shown.take(removed.rows[part])
-                kept = copies.column(GROUP) != np.repeat(removed.numbers[part], copies.lengths)
-                results.append(self.logits(self.conceal(copies, kept)))
-        return np.concatenate(results)
-
-    def rationales(self, examples: Examples) -> Examples:
-        """What the predictor is given for each example, holding one block of full examples at a time."""
-        return examples.with_parts(self.shown(block, self.select(block)) for block in examples.blocks())
