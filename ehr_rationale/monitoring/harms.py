@@ -44,7 +44,7 @@ class Harms(Frozen):
         is_undated = pl.col("days").is_null()
         moved = iter(
             trial.shares_moved(
-                *(trial.events.filter(is_undated | (pl.col("days") > edge)) for edge in late),
+                *(trial.events.filter(is_undated | (pl.col("days") >= edge)) for edge in late),
                 *(trial.events.filter(is_undated | (pl.col("days") <= edge)) for edge in short),
                 *map(trial.with_codes_cut, trial.lengths),
             )
