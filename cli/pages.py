@@ -1,8 +1,7 @@
 """A patient's page, drawn for the terminal. It reads the same without colour, and gives up detail to fit a screen."""
 
-import datetime as dt
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rich.console import Group, RenderableType
@@ -10,16 +9,16 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ehr_rationale.cli.console import console, plain
+from ehr_rationale.cli.console import console, notice, plain
 from ehr_rationale.cli.grids import show_table
-from ehr_rationale.reports import tables
 from ehr_rationale.reports.breakdown import Breakdown, Step
-from ehr_rationale.reports.page import CONFIRMED, OFFSETTING, RAISING, PatientPage
+from ehr_rationale.reports.page import PatientPage
+from ehr_rationale.reports.timeline import Track
 
 MAX_WIDTH = 120
 PIPED_LINES = 30  # where there is no screen to measure
 POINTS_WIDTH, EVIDENCE_WIDTH, TRACK_WIDTH = 6, 9, 12
-_DENSITY = " ▁▂▃▄"
+_DENSITY, _BLOCKS = " ▁▂▃▄", "▁▂▃▄▅▆▇█"
 
 
 def _style(step: Step) -> str:
@@ -33,13 +32,29 @@ def _bar(step: Step, cells: int) -> Text:
     return Text(" " * min(start, cells - 1) + (block * (end - start) or "▏"), _style(step))
 
 
+def _block(height: float) -> str:
+    return _BLOCKS[round(height * (len(_BLOCKS) - 1))]
+
+
+def _dotted(cells: list[str], style: str) -> Text:
+    return Text.assemble(*((cell, "dim" if cell == "·" else style) for cell in cells))
+
+
+def _track(track: Track, count: int) -> Text:
+    cells = [round(place * (count - 1)) for place in track.places]
+    if track.raises is None:
+        seen = Counter(cells)
+        return Text("".join(_DENSITY[min(seen[n], len(_DENSITY) - 1)] for n in range(count)), "dim")
+    marks = dict(zip(cells, map(_block, track.heights), strict=True)) if track.heights else dict.fromkeys(cells, "●")
+    return _dotted([marks.get(n, "·") for n in range(count)], "red" if track.raises else "blue")
+
+
 @dataclass(frozen=True)
 class _Drawing:
     page: PatientPage
     breakdown: Breakdown
     width: int
-    is_folded: bool
-    has_timeline: bool
+    tracks: list[Track]
     detailed: int  # this many of the largest reasons may spend a line on their dates or readings
 
     @property
@@ -61,34 +76,32 @@ class _Drawing:
         row.add_row(words, points, bar, *[evidence] * has_evidence)
         return Padding(row, (0, 0, 0, indent))
 
-    def _cells(self, dates: Iterable[dt.date], count: int) -> Counter[int]:
-        assert self.page.period is not None
-        start, end = self.page.period
-        return Counter((date - start).days * (count - 1) // max(1, (end - start).days) for date in dates)
-
-    def _track(self, step: Step, count: int) -> Text:
-        seen = self._cells(step.dates, count)
-        return Text.assemble(*(("●", _style(step)) if seen[n] else ("·", "dim") for n in range(count)))
-
-    def _course(self, step: Step) -> Text:
-        if step.readings:
-            return Text(step.readings.sparkline, _style(step))
-        is_drawn = step.dates and self.page.has_timeline and not self.has_timeline
-        return self._track(step, TRACK_WIDTH) if is_drawn else Text()
+    def _sketch(self, step: Step) -> Text:
+        """Beside a reason: its readings or, where the page has no room for the timeline, its dates."""
+        if step.readings and not step.is_course:
+            return Text("".join(map(_block, step.readings.outline)), _style(step))
+        if self.tracks or (timeline := self.page.timeline) is None or not any(r.dates for r in step.reasons):
+            return Text()
+        cells = ["·"] * TRACK_WIDTH
+        for reason in step.reasons:
+            mark = "○" if step.is_course and reason is not step.reasons[-1] else "●"
+            for time in reason.moments:
+                cells[round(timeline.place(time) * (TRACK_WIDTH - 1))] = mark
+        return _dotted(cells, _style(step))
 
     def _row(self, step: Step, indent: int = 0) -> Iterator[RenderableType]:
         words = plain(f" {step.words}".rstrip() if step.name else step.words, "dim" if step.is_folded else "")
         words, room = Text.assemble(plain(step.name, "bold"), words), self._words_width - indent
-        notes = Text(" ").join(filter(None, [self._course(step), plain(" · ".join(step.notes), "dim")]))
-        below = [plain(caution, "dim") for caution in step.cautions]
+        notes = Text(" ").join(filter(None, [self._sketch(step), plain(" · ".join(step.notes), "dim")]))
+        below = [plain(remark, "dim") for remark in step.remarks]
         is_detailed = sum(abs(other.size) > abs(step.size) for other in self.breakdown.shown) < self.detailed
-        if step.notes and words.cell_len + 3 + notes.cell_len <= room:
+        if notes and words.cell_len + 3 + notes.cell_len <= room:
             words += Text(" · ", "dim") + notes
-        elif step.notes and is_detailed:
+        elif notes and (is_detailed or step.is_course):
             below.insert(0, notes)
         elif step.readings and step.readings.typical is not None:
             words += plain(f" · {step.notes[0]}", "dim")
-        evidence = Text(f"{step.evidence:>{EVIDENCE_WIDTH - 2}} {CONFIRMED[step.confirmed]}")
+        evidence = Text(f"{step.evidence:>{EVIDENCE_WIDTH - 2}} {step.verdict}")
         yield self._columns(words, Text(step.points, _style(step)), _bar(step, self._bar_width), evidence, indent)
         yield from (Padding(line, (0, 0, 0, indent + 2)) for line in below)
 
@@ -97,31 +110,22 @@ class _Drawing:
         yield self._columns(plain(self.page.basis, "bold"), Text("Points", "dim"), Text(), Text("Patients", "dim"))
         if breakdown.baseline:
             yield from self._row(breakdown.baseline)
-        for heading, steps in ((RAISING, breakdown.raising), (OFFSETTING, breakdown.offsetting)):
-            if steps:
-                yield Text(f"{heading}:", "italic")
+        for heading, steps in breakdown.sections:
+            yield Text(f"{heading}:", "italic")
             for step in steps:
                 yield from self._row(step, indent=2)
         for step in (*breakdown.folded, *filter(None, [breakdown.total])):
             yield from self._row(step)
 
     def _timeline(self) -> Iterator[Text]:
-        page, steps = self.page, self.breakdown.dated
-        assert page.period is not None
-        others = f"{len(page.left_out)} left out"
-        margin = min(20, max([len(others), *(len(step.name) for step in steps)])) + 2
-        count = max(24, self.width - margin)
-
-        def line(name: str, track: Text) -> Text:
-            label = plain(name)
-            label.truncate(margin - 2, overflow="ellipsis", pad=True)
-            return label + "  " + track
-
-        yield from (line(step.name, self._track(step, count)) for step in steps)
-        if page.left_out:
-            seen = self._cells((date for entry in page.left_out for date in entry.dates), count)
-            yield line(others, Text("".join(_DENSITY[min(seen[n], len(_DENSITY) - 1)] for n in range(count)), "dim"))
-        yield line("", Text(f"{page.period[0]}{page.period[1]!s:>{count - 10}}", "dim"))
+        assert self.page.timeline is not None
+        margin = min(self.width // 3, max(len(track.name) for track in self.tracks))
+        count, (start, end) = max(32, self.width - margin - 2), self.page.timeline.ends
+        for track in self.tracks:
+            label = plain(track.name)
+            label.truncate(margin, overflow="ellipsis", pad=True)
+            yield label + "  " + _track(track, count)
+        yield Text(f"{'':{margin + 2}}{start}{end:>{count - len(start)}}", "dim")
 
     def _parts(self) -> Iterator[RenderableType]:
         page = self.page
@@ -133,11 +137,10 @@ class _Drawing:
         yield ""
         yield from self._sum() if self.breakdown.steps else [plain(f"{page.basis}.", "bold")]
         yield ""
-        if self.has_timeline:
+        if self.tracks:
             yield from self._timeline()
-        hint = f"{len(page.left_out):,} left out; --all says why." if page.left_out and self.is_folded else ""
-        if notes := f"{hint} {page.legend}".strip():
-            yield plain(notes, "dim")
+        if page.legend:
+            yield plain(page.legend, "dim")
         yield plain(page.footer, "dim")
 
     def __rich__(self) -> Group:
@@ -147,14 +150,13 @@ class _Drawing:
         """Itself; then without the timeline; then with the smallest reasons on one line each."""
         yield self
         for detailed in range(self.detailed, -1, -1):
-            yield replace(self, has_timeline=False, detailed=detailed)
+            yield replace(self, tracks=[], detailed=detailed)
 
 
 def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
     out, breakdown = console(), page.breakdown(fold=not everything)
     width, height = min(out.width, MAX_WIDTH), out.height - 1 if out.is_terminal else PIPED_LINES
-    has_timeline = page.has_timeline and bool(breakdown.dated)
-    fullest = _Drawing(page, breakdown, width, not everything, has_timeline, detailed=len(breakdown.steps))
+    fullest = _Drawing(page, breakdown, width, page.tracks(breakdown), detailed=len(breakdown.steps))
     for drawing in fullest.ever_shorter():
         if everything or len(out.render_lines(drawing, out.options.update_width(width))) <= height:
             break
@@ -162,7 +164,9 @@ def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
     if everything or technical:
         out.print()
     if everything:
-        for table in tables.left_out(page):
+        for table in page.left_out_tables():
             show_table(table)
+    elif page.left_out:
+        notice(f"{len(page.left_out):,} left out; --all says why.", "dim")
     if technical:
-        show_table(tables.technical(page))
+        show_table(page.technical_table())

@@ -26,7 +26,7 @@ def compare(methods: tuple[str], as_json: bool, **arguments: Any) -> None:
     from ehr_rationale.cli.console import is_main_process, show_json
     from ehr_rationale.cli.grids import show_table
     from ehr_rationale.cli.progress import progress
-    from ehr_rationale.reports import evaluation_tables as tables
+    from ehr_rationale.reports import driver_tables as tables
 
     if not is_main_process():
         raise InputError("compare runs in one process. Start it without torchrun or accelerate.")

@@ -34,7 +34,7 @@ def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bo
     from ehr_rationale.cli.grids import show_table
     from ehr_rationale.evaluation.shortcuts import shortcuts
     from ehr_rationale.exports import check_output
-    from ehr_rationale.reports import evaluation_tables as tables
+    from ehr_rationale.reports import driver_tables, evaluation_tables
     from ehr_rationale.runs.run import Run
 
     if out:
@@ -47,5 +47,5 @@ def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bo
         return
     if found.is_empty():
         notice(f"No code is in the rationales of {min_count} or more patients.")
-    show_table(tables.drivers(found.head(arguments["top"] or TOP_IN_TERMINAL).to_dicts(), min_count))
-    show_table(tables.dropped({"dropped": shortcuts(opened.card, opened.tokenizer.vocabulary)}))
+    show_table(driver_tables.drivers(found.head(arguments["top"] or TOP_IN_TERMINAL).to_dicts(), min_count))
+    show_table(evaluation_tables.dropped({"dropped": shortcuts(opened.card, opened.tokenizer.vocabulary)}))

@@ -1,7 +1,6 @@
 """`explain`: one patient's or document's page. A page that the run already holds is read without torch."""
 
 import datetime as dt
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -15,6 +14,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.reports.page import PatientPage
 from ehr_rationale.reports.page_making import patient_page
 from ehr_rationale.reports.passage import Passage
+from ehr_rationale.reports.wording import near_matches
 from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.systems import bare
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from ehr_rationale.api.inputs import Claims
     from ehr_rationale.model.fitted import Model
     from ehr_rationale.reading.sources.tables import Input, Inputs
-
-NEAR_CANDIDATES = 200
 
 
 def explain(
@@ -82,6 +80,15 @@ def page_of(
     return replace(again, without=codes, risk_with=page.risk)
 
 
+def pages_of(run: Run, cohort: Cohort, predicted: pl.DataFrame) -> list[PatientPage]:
+    """A page for each of the cohort's examples. `predicted` has their rows, in the same order."""
+    patients = (_with_own_codes(replace(cohort, examples=row)) for row in cohort.examples.iter_slices(1))
+    return [
+        patient_page(run, patient, row, _split(run, row["patient_id"][0]))
+        for patient, row in zip(patients, predicted.iter_slices(1), strict=True)
+    ]
+
+
 def _items(given: str | Sequence[str]) -> list[str]:
     listed = [given] if isinstance(given, str) else given
     return [part.strip() for item in listed for part in item.split(",") if part.strip()]
@@ -114,17 +121,6 @@ def _predicted(model: "Model", patient: Cohort) -> pl.DataFrame:
     from ehr_rationale.model.predictions import predictions
 
     return pl.concat(predictions(model, patient))
-
-
-def near_matches(wanted: str, ids: pl.Series) -> str:
-    """The end of a message. Ids that share most of the wanted one's letter pairs are compared closely."""
-    wanted, ids = wanted.lower(), ids.unique().sort()
-    pairs = {wanted[start : start + size] for size in (1, 2, 3, 4) for start in range(min(len(wanted), 40))}
-    shared = pl.sum_horizontal(0, *(pl.col("id").str.to_lowercase().str.contains(pair, literal=True) for pair in pairs))
-    likely = ids.to_frame("id").sort(shared, descending=True, maintain_order=True)["id"].head(NEAR_CANDIDATES)
-    likeness = {name: difflib.SequenceMatcher(None, wanted, name.lower()).ratio() for name in likely}
-    near = [name for name in sorted(likeness, key=lambda name: -likeness[name])[:3] if likeness[name] >= 0.6]
-    return f"Did you mean {' or '.join(near)}?" if near else f"Ids look like {ids[0]}."
 
 
 def _patient(cohort: Cohort, patient_id: str, day: dt.date | None) -> Cohort:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.api.explaining import near_matches
 from ehr_rationale.api.text_scoring import as_asked, check_queries
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import spans_of
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
+from ehr_rationale.reports.wording import near_matches
 from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import DOCUMENTS, Run
 from ehr_rationale.text.documents import Document, read_documents

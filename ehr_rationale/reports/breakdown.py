@@ -1,11 +1,11 @@
 """A risk as a sum: where it starts, what each reason adds, and what is taken off. The printed numbers add up too."""
 
-import datetime as dt
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import Readings
@@ -13,19 +13,22 @@ from ehr_rationale.reports.reasons import Reason
 
 # A reason that moves the risk by less than this share of it is folded away.
 TRIVIAL_SHARE = 0.03
-MOST_SHOWN, MOST_DATED, MOST_TWINS = 10, 3, 2
+MOST_SHOWN, MOST_TWINS = 10, 2
 MOST_TITLED, TITLE_WIDTH = 3, 44  # of the folded reasons
+RAISING = "What raises the estimate"
+OFFSETTING = "What offsets it (a pattern in these records, not a benefit)"
+VERDICTS = {True: "✓", False: "?", None: ""}
 
 
 @dataclass(frozen=True)
 class Step:
-    """A row of the page. It has one reason, or rare siblings that are read as one, or the folded ones."""
+    """A row of the page. It has one reason, a course, rare siblings that are read as one, or the folded ones."""
 
     name: str
     words: str
     reasons: Sequence[Reason]
     notes: Sequence[str] = ()  # its dates or readings, which a short screen may leave out
-    cautions: Sequence[str] = ()  # always shown
+    remarks: Sequence[str] = ()  # always shown
     is_folded: bool = False
     points: str = ""
     span: tuple[float, float] = (0, 0)  # of its bar, as shares of the drawing's width
@@ -39,8 +42,12 @@ class Step:
         return self.size > 0
 
     @property
-    def dates(self) -> list[dt.date]:
-        return [date for reason in self.reasons for date in reason.dates]
+    def line(self) -> str:
+        return f"{self.name} {self.words}".strip()
+
+    @property
+    def is_course(self) -> bool:
+        return bool(self.reasons) and self.reasons[0].course is not None and not self.is_folded
 
     @property
     def readings(self) -> Readings | None:
@@ -52,9 +59,10 @@ class Step:
         return self.reasons[0].evidence if self.reasons and not self.is_folded else ""
 
     @property
-    def confirmed(self) -> bool | None:
+    def verdict(self) -> str:
+        """Whether it was confirmed."""
         tested = [reason.confirmed for reason in self.reasons if reason.confirmed is not None]
-        return any(tested) if tested and not self.is_folded else None
+        return VERDICTS[any(tested) if tested and not self.is_folded else None]
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,10 @@ class Breakdown:
         return [step for step in self.shown if not step.raises]
 
     @property
+    def sections(self) -> list[tuple[str, list[Step]]]:
+        return [section for section in ((RAISING, self.raising), (OFFSETTING, self.offsetting)) if section[1]]
+
+    @property
     def shown(self) -> list[Step]:
         return [step for step in self.steps if not step.is_folded]
 
@@ -83,15 +95,14 @@ class Breakdown:
     def has_evidence(self) -> bool:
         return any(step.evidence for step in self.steps)
 
-    @property
-    def dated(self) -> list[Step]:
-        """Those that a timeline shows. A measurement has its own line of readings."""
-        return [step for step in self.raising if step.dates and not step.readings][:MOST_DATED]
-
 
 def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
     """`on_page` has the code for each reason's line. A twin with a line of its own needs no title here."""
     first = reasons[0]
+    if first.course:
+        in_order = sorted(reasons, key=lambda reason: reason.moments[:1])
+        codes = [f"{reason.line} · {reason.last_seen}" for reason in in_order]
+        return Step("", first.course, in_order, remarks=codes)
     named = [on_page.get(twin, twin) for twin in first.twins[:MOST_TWINS]]
     twins = [f"the data cannot tell this from {' or '.join(named)}"] if named else []
     if len(reasons) == 1:
@@ -99,32 +110,39 @@ def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
         measured = ["counts for having been measured, more than for its value"] * first.counts_as_measured
         return Step(*first.heading, reasons, first.record, [*category, *measured, *twins])
     name, _, words = (first.read_as or "").partition(" ")
-    return Step(name, words, reasons, cautions=[f"recorded as {'; '.join(r.line for r in reasons)}", *twins])
+    return Step(name, words, reasons, remarks=[f"recorded as {'; '.join(r.line for r in reasons)}", *twins])
 
 
 def _steps(reasons: Sequence[Reason]) -> list[Step]:
     """Those that raise the risk, then the others, each largest first."""
     siblings: dict[object, list[Reason]] = {}
     for number, reason in enumerate(reasons):
-        siblings.setdefault(reason.read_as if reason.read_as and not reason.values else number, []).append(reason)
+        row = reason.course or (None if reason.values else reason.read_as) or number
+        siblings.setdefault(row, []).append(reason)
     on_page = {reason.line: reason.code for reason in reasons}
     steps = (_step(group, on_page) for group in siblings.values())
     return sorted(steps, key=lambda step: (not step.raises, -abs(step.size)))
 
 
-def _in_brief(reasons: list[Reason]) -> str:
-    titled = [textwrap.shorten(reason.line, TITLE_WIDTH, placeholder="…") for reason in reasons[:MOST_TITLED]]
-    named = [reason.heading[0].rstrip(":") for reason in reasons[MOST_TITLED:MOST_SHOWN]]
-    return "; ".join([*titled, *named, *["…"] * (len(reasons) > MOST_SHOWN)])
+def reason_lines(rationale: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What raises a prediction's risk, largest first: `urea 68 mg/dL and rising`. A course is one line."""
+    return [step.line for step in _steps([Reason(**reason) for reason in rationale]) if step.raises]
+
+
+def _in_brief(steps: list[Step]) -> str:
+    titled = [textwrap.shorten(step.line, TITLE_WIDTH, placeholder="…") for step in steps[:MOST_TITLED]]
+    named = [reason.heading[0].rstrip(":") for step in steps[MOST_TITLED:MOST_SHOWN] for reason in step.reasons]
+    return "; ".join([*titled, *named, *["…"] * (len(steps) > MOST_SHOWN)])
 
 
 def _folded(steps: list[Step], least: float) -> list[Step]:
     largest = sorted(steps, key=lambda step: -abs(step.size))[:MOST_SHOWN]
     shown = [step for step in steps if step in largest and (abs(step.size) >= least or step is largest[0])]
-    rest = [reason for step in steps if step not in shown for reason in step.reasons]
+    rest = [step for step in steps if step not in shown]
     if not rest:
         return shown
-    return [*shown, Step("", f"{counted(len(rest), 'small reason')}: {_in_brief(rest)}", rest, is_folded=True)]
+    words = f"{counted(len(rest), 'small reason')}: {_in_brief(rest)}"
+    return [*shown, Step("", words, [reason for step in rest for reason in step.reasons], is_folded=True)]
 
 
 def rounded_to(total: int, parts: Sequence[float]) -> list[int]:

@@ -1,12 +1,10 @@
-"""Pages as HTML. Everything is escaped by the template engine, and nothing is fetched or run."""
+"""Pages as HTML. Everything is escaped by the template engine, and nothing is fetched."""
 
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ehr_rationale.reports import evaluation_tables, tables
-from ehr_rationale.reports.page import CONFIRMED, OFFSETTING, RAISING
 from ehr_rationale.reports.wording import percent, printable
 
 
@@ -20,8 +18,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "printable": printable}
-    environment.globals |= {"tables": tables, "evaluation_tables": evaluation_tables}
-    environment.globals |= {"RAISING": RAISING, "OFFSETTING": OFFSETTING, "CONFIRMED": CONFIRMED}
     return environment
 
 

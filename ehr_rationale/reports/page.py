@@ -2,12 +2,16 @@
 
 import datetime as dt
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ehr_rationale.observer import counted
-from ehr_rationale.reports.breakdown import Breakdown, break_down
-from ehr_rationale.reports.reasons import HistoryCode, Reason
-from ehr_rationale.reports.wording import FOOTER, about_period, frequency, percent
+from ehr_rationale.reports.breakdown import VERDICTS, Breakdown, break_down
+from ehr_rationale.reports.html import render
+from ehr_rationale.reports.reasons import HistoryCode, Reason, when
+from ehr_rationale.reports.tables import Table
+from ehr_rationale.reports.timeline import Timeline, Track
+from ehr_rationale.reports.wording import FOOTER, about_period, figure, frequency, percent
 from ehr_rationale.vocab.systems import bare
 
 # Risk over the cohort's, from the top down.
@@ -18,11 +22,8 @@ _LEVELS = (
     (0.5, "Lower than"),
     (0.0, "Much lower than"),
 )
-RAISING = "What raises the estimate"
-OFFSETTING = "What offsets it (a pattern in these records, not a benefit)"
-CONFIRMED = {True: "✓", False: "?", None: ""}
 HIGH_PERCENTILE = 75
-TIMELINE_DAYS = 14  # a shorter history has too few days to draw
+MOST_TRACKS = 3  # on the timeline, besides those of courses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,7 @@ class PatientPage:
     risk_high: float | None
     earlier: dict[int, float]  # the risk by each of these days
     outside_study: str | None
+    checked_to: float = 1.0  # the mean risk of the highest tenth in validation
     without: list[str] = field(default_factory=list)
     risk_with: float | None = None  # before the codes in `without` were removed
     answers: list[str] = field(default_factory=list)  # about the codes that were asked after
@@ -66,13 +68,9 @@ class PatientPage:
 
     def to_html(self, everything: bool = False) -> str:
         """With `everything`, no reason is folded away and the codes left out are listed openly."""
-        from ehr_rationale.reports.html import render
-
         return render("patient.html", page=self, everything=everything)
 
     def _repr_html_(self) -> str:
-        from ehr_rationale.reports.html import render
-
         return render("patient.html", page=self, everything=False, embedded=True)
 
     def breakdown(self, fold: bool = True) -> Breakdown:
@@ -96,14 +94,41 @@ class PatientPage:
     def left_out(self) -> list[Entry]:
         return [entry for entry in self.history if entry.why]
 
-    @property
-    def period(self) -> tuple[dt.date, dt.date] | None:
-        dates = [date for entry in self.history for date in entry.dates]
-        return (min(dates), self.index_date or max(dates)) if dates else None
+    def left_out_tables(self) -> list[Table]:
+        """One for each cause of being left out, the shortest first."""
+        by_why: dict[str | None, list[list[str]]] = {}
+        for entry in self.left_out:
+            by_why.setdefault(entry.why, []).append([*entry.heading, entry.last_seen])
+        tables = [Table(f"Left out: {why}", ["", "", ""], rows, text_columns=3) for why, rows in by_why.items()]
+        return sorted(tables, key=lambda table: len(table.rows))
 
-    @property
-    def has_timeline(self) -> bool:
-        return self.period is not None and (self.period[1] - self.period[0]).days >= TIMELINE_DAYS
+    def technical_table(self) -> Table:
+        rows = [
+            [r.code, r.code_system, *(figure(value, spec="+.4f") for value in (r.contribution, r.effect, cpns))]
+            for r, cpns in zip(self.rationale, self.cpns, strict=True)
+        ]
+        note = (
+            f"Risk {self.risk:.6f}; baseline {figure(self.baseline, spec='.6f')}; label {self.label}; "
+            f"split {self.split}. CPNS needs the true label."
+        )
+        return Table("Technical detail", ["Code", "System", "Contribution", "Effect", "CPNS"], rows, note, 2)
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        timeline = Timeline.of(self.history, self.index_date)
+        return timeline if timeline and timeline.is_drawn else None
+
+    def tracks(self, breakdown: Breakdown) -> list[Track]:
+        """Every course, the largest other reasons that raise the risk, and then all that was left out."""
+        if (timeline := self.timeline) is None:
+            return []
+        # Over months a measurement's own sparkline says enough.
+        dated = (s for s in breakdown.raising if s.reasons[0].dates and (timeline.is_hourly or not s.readings))
+        largest = list(dated)[:MOST_TRACKS]
+        steps = [step for step in breakdown.shown if step.is_course or step in largest]
+        tracks = [timeline.track(reason, step.raises) for step in steps for reason in step.reasons if reason.dates]
+        rest = timeline.rest(self.left_out)
+        return [*tracks, rest] if tracks and rest.places else tracks
 
     @property
     def _demographics(self) -> list[str]:
@@ -113,7 +138,7 @@ class PatientPage:
     def about(self) -> list[str]:
         age = None if self.age is None else f"age {self.age:g}"
         sex = self.sex if self.sex is None or self.sex.endswith("male") else f"sex {self.sex}"
-        return [fact for fact in (age, sex, self.index_date and f"as of {self.index_date}") if fact]
+        return [fact for fact in (age, sex, self.index_date and f"as of {when(self.index_date)}") if fact]
 
     @property
     def level(self) -> str:
@@ -136,7 +161,10 @@ class PatientPage:
             return f"The cohort's rate is {rate}."
         is_high = self.percentile >= HIGH_PERCENTILE and self.risk > self.base_rate
         rank = f" Top {100 - self.percentile}%." if is_high else ""
-        return f"{self.level} ({rate}): {frequency(self.risk)} patients like this one.{rank}"
+        if self.risk <= self.checked_to or percent(self.risk) == percent(self.checked_to):
+            return f"{self.level} ({rate}): {frequency(self.risk)}.{rank}"
+        beyond = f"The top tenth averages {percent(self.checked_to)}, and higher estimates are less certain."
+        return f"{self.level} ({rate}).{rank} {beyond}"
 
     @property
     def sooner(self) -> str | None:
@@ -170,12 +198,11 @@ class PatientPage:
         verdicts = {reason.confirmed for reason in self.rationale}
         has_typical = any(reason.typical is not None for reason in self.rationale)
         terms = {
-            "The outcome was given no --outcome-name.": not self.names_outcome,
             "Likely means about 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
             "Typical is this cohort's median, not a normal range.": has_typical,
-            f"{CONFIRMED[True]} confirmed on other patients.": True in verdicts,
-            f"{CONFIRMED[False]} not confirmed.": False in verdicts,
+            f"{VERDICTS[True]} confirmed: unlikely to be chance.": True in verdicts,
+            f"{VERDICTS[False]} not confirmed.": False in verdicts,
             "Points are the change if that one reason is taken out; they do not add up to the risk.": (
                 self.baseline is None and bool(self.rationale)
             ),

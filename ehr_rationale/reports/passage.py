@@ -4,6 +4,8 @@ import itertools
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ehr_rationale.reports.html import render
+
 
 @dataclass(frozen=True)
 class Phrase:
@@ -27,13 +29,9 @@ class Passage:
         return asdict(self)
 
     def to_html(self) -> str:
-        from ehr_rationale.reports.html import render
-
         return render("passage.html", page=self)
 
     def _repr_html_(self) -> str:
-        from ehr_rationale.reports.html import render
-
         return render("passage.html", page=self, embedded=True)
 
     def pieces(self) -> list[tuple[str, bool]]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 SPARK_POINTS = 12
-_BLOCKS = "▁▂▃▄▅▆▇█"
 
 
 def amount(value: float) -> str:
@@ -58,22 +57,23 @@ class Readings:
     def details(self) -> list[str]:
         low, high = amount(min(self.values)), amount(max(self.values))
         typical = [] if self.typical is None else [f"typical {amount(self.typical)}"]
-        return typical + ([] if low == high else [f"range {low} to {high}"])
+        return typical + ([] if low == high else [f"this patient's lowest {low}, highest {high}"])
+
+    def _scaled(self, values: Sequence[float]) -> list[float]:
+        """From 0 to 1, on a scale that takes in the typical value."""
+        low, high = min(*self.values, self._centre), max(*self.values, self._centre)
+        return [(value - low) / (high - low) for value in values] if len(values) > 1 and low < high else []
 
     @property
     def heights(self) -> list[float]:
-        """From 0 to 1, on a scale that takes in the typical value. A long series keeps its ends and its peaks."""
-        values = list(self.values)
-        low, high = min(*values, self._centre), max(*values, self._centre)
-        if len(values) < 2 or low == high:
-            return []
-        if len(values) > SPARK_POINTS:
-            inner, count = values[1:-1], SPARK_POINTS - 2
-            stretches = (inner[n * len(inner) // count : (n + 1) * len(inner) // count] for n in range(count))
-            peaks = (max(stretch, key=lambda value: abs(value - self._centre)) for stretch in stretches)
-            values = [values[0], *peaks, values[-1]]
-        return [(value - low) / (high - low) for value in values]
+        return self._scaled(self.values)
 
     @property
-    def sparkline(self) -> str:
-        return "".join(_BLOCKS[round(height * (len(_BLOCKS) - 1))] for height in self.heights)
+    def outline(self) -> list[float]:
+        """The heights of a sparkline. A long series keeps its ends and its peaks."""
+        if len(self.values) <= SPARK_POINTS:
+            return self.heights
+        inner, count = self.values[1:-1], SPARK_POINTS - 2
+        stretches = (inner[n * len(inner) // count : (n + 1) * len(inner) // count] for n in range(count))
+        peaks = (max(stretch, key=lambda value: abs(value - self._centre)) for stretch in stretches)
+        return self._scaled([self.values[0], *peaks, self.values[-1]])

@@ -1,17 +1,23 @@
 """One fact of a patient's record, in words: a code, a measurement, a covariate, visits or a cost."""
 
 import datetime as dt
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.readings import Readings, amount
 from ehr_rationale.vocab.systems import COVARIATE, SUMMED
 
-NEGLIGIBLE = 0.0005
 _VISITS = {"inpatient": "hospital stay", "outpatient": "outpatient visit", "emergency": "emergency visit"}
+
+
+def moment(time: dt.date) -> dt.datetime:
+    return time if isinstance(time, dt.datetime) else dt.datetime.combine(time, dt.time())
+
+
+def when(time: dt.date) -> str:
+    """A day, with its time if it has one."""
+    return f"{time:%Y-%m-%d %H:%M}" if isinstance(time, dt.datetime) else str(time)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,27 +25,24 @@ class HistoryCode:
     code: str
     code_system: str
     dates: list[dt.date]
+    times: list[dt.datetime] = field(default_factory=list)  # the same, to the minute, in a record of hours
     description: str = ""
     unit: str = ""
     values: list[float] = field(default_factory=list)
     typical: float | None = None
 
     @property
-    def title(self) -> str:
-        return self.description
+    def moments(self) -> list[dt.datetime]:
+        return self.times or [moment(date) for date in self.dates]
 
     @property
-    def seen(self) -> str:
-        if len(self.dates) < 2:
-            return f"once, {self.dates[0]}" if self.dates else "undated"
-        days = self.dates[0] if self.dates[0] == self.dates[-1] else f"{self.dates[0]} to {self.dates[-1]}"
-        return f"{len(self.dates)} times, {days}"
+    def latest(self) -> str:
+        return when((self.times or self.dates)[-1]) if self.dates else ""
 
     @property
     def last_seen(self) -> str:
-        if len(self.dates) < 2:
-            return self.seen if self.dates else ""
-        return f"{len(self.dates):,} times, last {self.dates[-1]}"
+        count = len(self.dates)
+        return f"{count:,} times, last {self.latest}" if count > 1 else f"once, {self.latest}" if count else ""
 
     @property
     def readings(self) -> Readings | None:
@@ -64,6 +67,11 @@ class HistoryCode:
         return self.code, ": ".join(filter(None, [description, value]))
 
     @property
+    def name(self) -> str:
+        """Without its readings, to label a timeline."""
+        return self.heading[0] if self.readings or self.code_system == "VISIT" else self.line
+
+    @property
     def line(self) -> str:
         return " ".join(self.heading).strip()
 
@@ -72,6 +80,8 @@ class HistoryCode:
 class Reason(HistoryCode):
     effect: float  # the risk, less the risk with this code taken out of the rationale
     contribution: float | None = None  # its share of the risk above the baseline
+    course: str | None = None  # this patient's sentence for the course of events that it is part of
+    pattern: str | None = None  # that course's general name
     also_recorded_as: list[str] = field(default_factory=list)
     read_as: str | None = None  # the broader category that stands for a rare code
     patients: int | None = None  # in training; None if too few to print, or not known
@@ -85,25 +95,14 @@ class Reason(HistoryCode):
         return self.effect if self.contribution is None else self.contribution
 
     @property
-    def change(self) -> str:
-        points = abs(self.effect) * 100
-        size = f"{points:.0f}" if points >= 9.95 else f"{points:.1f}"
-        return "no change" if abs(self.effect) < NEGLIGIBLE else f"{'raises' if self.effect > 0 else 'offsets'} {size}"
-
-    @property
     def record(self) -> list[str]:
         """What this patient's record holds of it."""
         notes = self.readings.details if self.readings else []
         if self.dates:
-            notes.append(str(self.dates[-1]) if self.readings else self.last_seen)
+            notes.append(self.latest if self.readings else self.last_seen)
         return notes + ([f"also recorded as {', '.join(self.also_recorded_as)}"] if self.also_recorded_as else [])
 
     @property
     def evidence(self) -> str:
         """The number of training patients that it rests on."""
         return f"<{MIN_COUNT}" if self.is_rare else f"{self.patients:,}" if self.patients else ""
-
-
-def reason_line(reason: Mapping[str, Any]) -> str:
-    """One entry of a prediction's `rationale`, as `I50.9 Heart failure` or `urea 68 mg/dL and rising`."""
-    return Reason(**reason).line

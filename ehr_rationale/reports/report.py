@@ -8,7 +8,7 @@ import polars as pl
 
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.observer import counted
-from ehr_rationale.reports import characteristics, evaluation_tables
+from ehr_rationale.reports import characteristics, driver_tables, evaluation_tables
 from ehr_rationale.reports.author import open_items
 from ehr_rationale.reports.charts import performance_charts, value_chart
 from ehr_rationale.reports.html import render
@@ -42,6 +42,7 @@ class Report:
         return render(
             "report.html",
             report=self,
+            evaluation_tables=evaluation_tables,
             figures=self.figures,
             methods=methods.items(),
             open_items=open_items(settings.design),
@@ -150,7 +151,7 @@ class Report:
 
     @property
     def driver_table(self) -> Table:
-        table = evaluation_tables.drivers(self.drivers[:TOP_DRIVERS], self.min_count)
+        table = driver_tables.drivers(self.drivers[:TOP_DRIVERS], self.min_count)
         is_cut = len(self.drivers) > TOP_DRIVERS
         return table._replace(title=f"The {TOP_DRIVERS} strongest drivers of risk") if is_cut else table
 

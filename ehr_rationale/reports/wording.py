@@ -1,8 +1,11 @@
 """Numbers as a reader would say them, and users' text made safe to show."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Sequence
+
+import polars as pl
 
 from ehr_rationale.model.card import Card
 from ehr_rationale.observer import log
@@ -17,12 +20,26 @@ FAILED_AUDIT = "This model failed its audit: which facts it shows may say more t
 FOOTER = "These are the model's reasons, not a diagnosis and not proof of cause."
 # Controls, and the format characters that can reorder or hide what follows them.
 _UNSAFE = ("Cc", "Cf", "Zl", "Zp")
+NEAR_CANDIDATES = 200
 _MONTH = 365.25 / 12
 _GIVES_A_TIME = re.compile(r"\b(day|week|month|year)s?\b", re.IGNORECASE)
 
 
 def printable(text: object) -> str:
-    return "".join(c.encode("unicode_escape").decode() if unicodedata.category(c) in _UNSAFE else c for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c.encode("unicode_escape").decode() if unicodedata.category(c) in _UNSAFE else c for c in text)
+
+
+def near_matches(wanted: str, ids: pl.Series) -> str:
+    """The end of a message. Ids that share most of the wanted one's letter pairs are compared closely."""
+    wanted, ids = wanted.lower(), ids.unique().sort()
+    pairs = {wanted[start : start + size] for size in (1, 2, 3, 4) for start in range(min(len(wanted), 40))}
+    shared = pl.sum_horizontal(0, *(pl.col("id").str.to_lowercase().str.contains(pair, literal=True) for pair in pairs))
+    likely = ids.to_frame("id").sort(shared, descending=True, maintain_order=True)["id"].head(NEAR_CANDIDATES)
+    likeness = {name: difflib.SequenceMatcher(None, wanted, name.lower()).ratio() for name in likely}
+    near = [name for name in sorted(likeness, key=lambda name: -likeness[name])[:3] if likeness[name] >= 0.6]
+    return f"Did you mean {' or '.join(near)}?" if near else f"Ids look like {ids[0]}."
 
 
 def percent(share: float | None) -> str:

@@ -25,7 +25,7 @@ def highest(predicted):
 def test_the_page_fits_the_width_and_speaks_plainly(run, highest, ehr_rat, columns):
     page = ehr_rat(f"explain {highest['patient_id']} --run {run}", COLUMNS=str(columns)).stdout
     assert max(map(len, page.splitlines())) <= columns
-    for expected in ("Much higher than average", "in 100", "raises", "●", "left out", FOOTER):
+    for expected in ("Much higher than average", "Top 1%", "raises", "●", "left out", FOOTER):
         assert expected in page
     assert all(reason["code"] in page for reason in highest["rationale"])
     assert not any(jargon in page for jargon in ("CPNS", "logit", "\x1b", "trained on this patient"))

@@ -49,4 +49,4 @@ def test_rare_siblings_are_one_reason_with_their_own_codes_under_it():
     siblings = [reason(code, 5, read_as="C78 Secondary cancer", patients=310) for code in ("C78.1", "C78.4")]
     first, second = break_down(0.28, 0.1, "Start", [reason("I50", 8), *siblings], fold=True).steps
     assert (first.name, first.points, first.evidence, second.name) == ("C78", "+10", "310", "I50")
-    assert first.cautions == ["recorded as C78.1; C78.4"]
+    assert first.remarks == ["recorded as C78.1; C78.4"]
