@@ -139,8 +139,9 @@ class _Drawing:
         yield ""
         if self.tracks:
             yield from self._timeline()
-        if page.legend:
-            yield plain(page.legend, "dim")
+        left_out = f"{len(page.left_out):,} left out." if page.left_out and not self.tracks else ""
+        if notes := f"{left_out} {page.legend}".strip():
+            yield plain(notes, "dim")
         yield plain(page.footer, "dim")
 
     def __rich__(self) -> Group:
@@ -155,7 +156,7 @@ class _Drawing:
 
 def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
     out, breakdown = console(), page.breakdown(fold=not everything)
-    width, height = min(out.width, MAX_WIDTH), out.height - 1 if out.is_terminal else PIPED_LINES
+    width, height = min(out.width, MAX_WIDTH), out.height - 2 if out.is_terminal else PIPED_LINES
     fullest = _Drawing(page, breakdown, width, page.tracks(breakdown), detailed=len(breakdown.steps))
     for drawing in fullest.ever_shorter():
         if everything or len(out.render_lines(drawing, out.options.update_width(width))) <= height:
@@ -167,6 +168,6 @@ def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
         for table in page.left_out_tables():
             show_table(table)
     elif page.left_out:
-        notice(f"{len(page.left_out):,} left out; --all says why.", "dim")
+        notice("--all says why each was left out.", "dim")
     if technical:
         show_table(page.technical_table())
