@@ -39,7 +39,7 @@ class Source:
     def _rows(self) -> pl.LazyFrame:
         day = self.fields.day
         date = pl.coalesce(day("date"), day("fallback_date")) if self.has("fallback_date") else day("date")
-        return self.fields.frame.with_columns(__date=date, __index=day("index_date"))
+        return self.fields.frame.with_columns(__date=date, __index=self.fields.moment("index_date"))
 
     @cached_property
     def _spellings(self) -> Spellings:

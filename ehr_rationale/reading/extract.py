@@ -43,7 +43,7 @@ class Extract:
         return list(dict.fromkeys([*self.claims, *self.patients, *self.registers, *self.enrolment]))
 
     def gives(self, role: str) -> bool:
-        return any(source.has(role) for source in self.all())
+        return any(source.columns.has_index if role == "index_date" else source.has(role) for source in self.all())
 
     @cached_property
     def terminology(self) -> Terminology:

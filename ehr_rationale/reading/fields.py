@@ -3,13 +3,14 @@
 Text is interpreted once for each distinct value and looked up, so the work on every row is a hash join.
 """
 
+import datetime as dt
 from collections.abc import Callable
 from functools import cached_property, partial
 
 import polars as pl
 
 from ehr_rationale.reading.cells import measurements, months, values
-from ehr_rationale.reading.cells.dates import PLACEHOLDERS, DateReader
+from ehr_rationale.reading.cells.dates import PLACEHOLDERS, DateReader, at_time, times_of_day
 from ehr_rationale.reading.plan.columns import ROW_ROLES, Columns
 from ehr_rationale.reading.plan.names import is_place_of_service
 from ehr_rationale.reading.scratch import Scratch
@@ -17,8 +18,9 @@ from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.tables import Table
 from ehr_rationale.settings.reading import Reading
 
-PERSON_DATES = ("index_date", "birth", "death", "start", "end")
+PERSON_DATES = ("index_date", "prediction_time", "birth", "death", "start", "end")
 _ROW_DATES = ("date", "fallback_date", "start_date")
+_CLOCKS = {"date": "time", "start_date": "start_time", "index_date": "index_time"}  # a time in a column of its own
 # What exports and query tools write under the last row, where an id would be.
 _TRAILER = (
     r"(?i)^\W*((trailer|footer|eof|end of \w+|(grand |sub)?totals?|(record|row)[ _]?count)([\s:=].*)?|trl|tlr"
@@ -102,13 +104,38 @@ class Fields:
         ]
         return DateReader(columns, self.name, self.reading.date_format, self._table.date_format)
 
+    def _spelled(self, role: str) -> pl.Series:
+        return self.distinct(role)["spelled"] if role in ROW_ROLES else self.statements[role].unique().drop_nulls()
+
     def day(self, role: str) -> pl.Expr:
         if not self.columns.has(role):
             return pl.lit(None, pl.Date)
         if self.kind(role).is_temporal():
             return DateReader.within_range(self.column(role).dt.date())
-        spelled = self.distinct(role)["spelled"] if role in _ROW_DATES else self.statements[role].unique().drop_nulls()
+        spelled = self._spelled(role)
         return self._looked_up(role, spelled, self.dates(spelled))
+
+    def time(self, dated: str) -> pl.Expr | None:
+        """The time of day that goes with a role's day. A column that is all midnights gives only days."""
+        role = _CLOCKS[dated] if self.columns.has(_CLOCKS.get(dated, "")) else dated
+        if not self.columns.has(dated) or self.kind(role) == pl.Date:
+            return None
+        is_exact = self.kind(role) == pl.Time or self.columns.has("prediction_time")
+        if self.kind(role).is_temporal():
+            time = self.column(role).dt.time()
+            return time if is_exact or self.collect(self.frame.select((time > dt.time()).any())).item() else None
+        spelled = self._spelled(role)
+        times = self.dates.times(spelled) if role == dated else times_of_day(spelled)
+        return (
+            self._looked_up(role, spelled, times) if (is_exact and times.count()) or (times > dt.time()).any() else None
+        )
+
+    def moment(self, role: str) -> pl.Expr:
+        """A Datetime where the column has times of day, and otherwise a Date."""
+        time = self.time(role)
+        if time is None and role != "prediction_time":
+            return self.day(role)
+        return at_time(self.day(role), pl.lit(None, pl.Time) if time is None else time)
 
     def number(self, role: str) -> pl.Expr:
         if self.kind(role).is_numeric() or self.kind(role) == pl.Boolean:
@@ -119,21 +146,15 @@ class Fields:
             role, spelled, measurements.quantities(spelled, rows, self.where(role), self.reading.decimal_mark)
         )
 
-    def _time(self) -> pl.Expr:
-        role = "time" if self.columns.has("time") else "date"
-        if not self.columns.has(role) or self.kind(role) == pl.Date:
-            return pl.lit(None, pl.Time)
-        if self.kind(role) in (pl.Time, pl.Datetime):
-            return self.column(role).dt.time()
-        return self._cleaned(role, lambda spelled, _: measurements.times_of_day(spelled))
-
     @cached_property
     def details(self) -> dict[str, pl.Expr]:
         """What a row says besides its patient, day and codes."""
         has, details = self.columns.has, {}
         if has("value"):
             details["value"] = self.number("value")
-            details["time"] = pl.when(details["value"].is_not_null()).then(self._time())
+        details |= {_CLOCKS[role]: time for role in ("date", "start_date") if (time := self.time(role)) is not None}
+        if has("prediction_time"):
+            details["prediction_time"] = self.moment("prediction_time")
         if has("setting"):
             are_places = is_place_of_service(self.columns.roles["setting"])
             details["setting"] = self._cleaned("setting", partial(values.settings, are_places=are_places))

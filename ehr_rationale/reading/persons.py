@@ -10,14 +10,16 @@ from ehr_rationale.reading.fields import PERSON_DATES, Fields
 from ehr_rationale.reading.plan.columns import COVARIATE, GROUP
 from ehr_rationale.reading.plan.names import simplified
 
-_NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent")
+_NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent", "horizon_days")
 _PARSERS = {
     "split": values.splits, "age": values.ages, "followup_days": values.followup_days, "event": values.events,
     **dict.fromkeys(_NUMBERS, values.numbers),
 }  # fmt: skip
+_TIMED = ("index_date", "index_time", "prediction_time", "death")
 _STILL_OPEN = ["current", "present", "open", "ongoing", "active", "infinity"]
 _WITHOUT_A_DATE = {
     "index_date": "They count as no index date.",
+    "prediction_time": "They count as no index date.",
     "birth": "They count as unknown.",
     "start": "Those spans count as no enrolment.",
     "end": "Those spans count as no enrolment, since they may have ended on any day.",
@@ -26,6 +28,9 @@ _WITHOUT_A_DATE = {
 
 def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
     where, reading = fields.where(role), fields.reading
+    if role in ("index_date", "prediction_time", "death"):
+        spelled = {name: fields.named_statements[role] for role, name in fields.columns.roles.items() if role in _TIMED}
+        return pl.DataFrame(spelled).with_columns(__moment=fields.moment(role))["__moment"]
     if role in PERSON_DATES:
         return fields.dates(column)
     if role in _PARSERS:
@@ -38,7 +43,7 @@ def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
         return values.labels(column, where, reading.case_label)
     if role == "sex":
         return values.sexes(column, where, medicare="identcd" in simplified(fields.columns.roles[role]))
-    return column if role == "prediction_time" else values.whole(column, where)
+    return values.whole(column, where)
 
 
 def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
@@ -58,7 +63,7 @@ def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
             f"{found} Such a person is neither known to be alive nor dead on a known day. "
             "Correct them, leaving the living blank, or give --date-format."
         )
-    if role == "index_date" and fields.dates(spelled).is_null().all():
+    if role in ("index_date", "prediction_time") and fields.dates(spelled).is_null().all():
         raise InputError(f"{found} Without them later codes would enter the history. Give their --date-format.")
     log.warning("%s %s", found, _WITHOUT_A_DATE[role])
     return is_unreadable
@@ -87,4 +92,4 @@ def people_of(fields: Fields) -> pl.DataFrame:
         # A missing end means "still enrolled", which an unreadable one must not become.
         people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
         people = _without_impossible_spans(people, fields.where("end"))
-    return people
+    return people.drop("index_time", strict=False)

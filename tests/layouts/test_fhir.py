@@ -69,9 +69,9 @@ def test_bundles_with_components_and_references_by_url(write):
     write(json.dumps({"resourceType": "Bundle", "entry": listed}, indent=1), "f/a.json")
     study = prepare("f", index_date="2020-01-15")
     assert rows(study, "code", "value", "unit", "time") == [
-        ("72166-2=8517006", None, None, None),
+        ("72166-2=8517006", None, None, "23:30:00"),
         ("8480-6", 141, "mmHg", "23:30:00"),
-        ("860975", None, None, None),
+        ("860975", None, None, "23:30:00"),
     ]
     assert by_patient(study, "age") == {"a": 69}
 

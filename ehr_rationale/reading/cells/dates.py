@@ -22,6 +22,10 @@ PLACEHOLDERS = [
     dt.date(1903, 3, 3), dt.date(1904, 1, 1),
 ]  # fmt: skip
 _TIME = r"(?i)[T :]\s*\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)?\s*([AP]M)?\s*(Z|UTC|[+-]\d{2}(:?\d{2})?)?$"
+_CLOCK = (
+    r"(?i)(?:^|[T\s]|\d{4}:|[a-z]\d\d:)"
+    r"(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))?\s*(?<half>[AP]M)?"
+)
 _NEVER = r"^(999\d|8888)|(0101|1231|20790606)$"  # any other day so far ahead is a slip of the hand
 _NUMERIC = re.compile(r"(\d{1,2}) (\d{1,2}) (\d{4}|\d{2})")
 _SERIAL = re.compile(r"-?\d{1,13}(\.\d+)?")
@@ -38,10 +42,10 @@ def _plain(text: str) -> str:
     return re.sub(r"[\s/.,\-\u2010-\u2015]+", " ", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", spaced)).strip()
 
 
-def _attempt(text: str, formats: Iterable[str]) -> dt.date | None:
+def _attempt(text: str, formats: Iterable[str]) -> dt.datetime | None:
     for spelling in formats:
         try:
-            day = dt.datetime.strptime(text, spelling).date()
+            day = dt.datetime.strptime(text, spelling)
         except ValueError:
             continue
         # A two-digit year is never far in the future: 42 is a birth in 1942.
@@ -50,7 +54,7 @@ def _attempt(text: str, formats: Iterable[str]) -> dt.date | None:
 
 
 @lru_cache(maxsize=4096)
-def any_day(text: str) -> dt.date | None:
+def any_day(text: str) -> dt.datetime | None:
     """A day that the text could be, for telling columns of dates from others."""
     text = re.sub(_TIME, "", text)
     if not _DATELIKE.fullmatch(text):
@@ -65,12 +69,28 @@ def is_slip(days: pl.Expr, since: pl.Expr) -> pl.Expr:
     return ((days.dt.year() > today.year + _YEARS_AHEAD) & ~is_never & (since <= today)).fill_null(False)
 
 
-def _counted(number: float, epoch: dt.date) -> dt.date | None:
+def _counted(number: float, epoch: dt.date) -> dt.datetime | None:
     """A count from an epoch. Its size shows whether it is of days, seconds or milliseconds."""
-    if abs(number) < 1e5:
-        return epoch + dt.timedelta(int(number))
-    days = number // DAY_SECONDS if abs(number) < 2e10 else number // (1000 * DAY_SECONDS)
-    return epoch + dt.timedelta(days) if epoch != EPOCHS["excel"] and abs(days) < 2e5 else None
+    seconds = number * DAY_SECONDS if abs(number) < 1e5 else number if abs(number) < 2e10 else number / 1000
+    if abs(number) >= 1e5 and (epoch == EPOCHS["excel"] or abs(seconds) >= 2e5 * DAY_SECONDS):
+        return None
+    return dt.datetime.combine(epoch, dt.time()) + dt.timedelta(seconds=round(seconds))
+
+
+def times_of_day(spelled: pl.Series) -> pl.Series:
+    """From a time or a timestamp in text. Null where it has none."""
+    clock = spelled.cast(pl.String).str.extract_groups(_CLOCK).struct.unnest()
+    hour, minute, second = (pl.col(name).cast(pl.Float64) for name in ("hour", "minute", "second"))
+    half = pl.col("half").str.to_uppercase()
+    hour = pl.when(half == "PM").then(hour % 12 + 12).when(half == "AM").then(hour % 12).otherwise(hour)
+    seconds = hour * 3600 + minute * 60 + second.fill_null(0)
+    nanoseconds = (seconds * 1e6).round().cast(pl.Int64) * 1000
+    return clock.select(pl.when(seconds < DAY_SECONDS).then(nanoseconds).cast(pl.Time)).to_series()
+
+
+def at_time(day: pl.Expr, time: pl.Expr) -> pl.Expr:
+    """Midnight, where the time is null."""
+    return day.dt.combine(time.fill_null(dt.time()), "us")
 
 
 def _day_first(texts: list[str], where: str) -> bool:
@@ -99,8 +119,8 @@ class DateReader:
         texts = sorted({text for column in spelled for text in column})
         order = "%d %m" if not self._format and _day_first(texts, where) else "%m %d"
         self._formats = (*_UNAMBIGUOUS, *(() if self._format else (f"{order} %Y", f"{order} %y")))
-        self._days = {text: self._parse(text) for text in texts}
-        unread = [text for text, day in self._days.items() if day is None]
+        self._parsed = {text: self._parse(text) for text in texts}
+        unread = [text for text, day in self._parsed.items() if day is None]
         serials = [
             text
             for text in unread
@@ -117,17 +137,25 @@ class DateReader:
     def _texts(self, column: pl.Series) -> pl.Series:
         return whole(column, self._where).str.replace(_TIME, "")
 
-    def _parse(self, text: str) -> dt.date | None:
-        if self._format and (day := _attempt(text, [re.sub(r"[T ]?%[HI].*", "", self._format)])):
+    def _parse(self, text: str) -> dt.datetime | None:
+        if self._format and (day := _attempt(text, [self._format, re.sub(r"[T ]?%[HI].*", "", self._format)])):
             return day
         if _SERIAL.fullmatch(text) and not _COMPACT.fullmatch(text):
             return _counted(float(text), self._epoch) if self._epoch else None
         return _attempt(_plain(text), self._formats)
 
+    def _moments(self, column: pl.Series) -> pl.Series:
+        return self._texts(column).replace_strict(self._parsed, default=None, return_dtype=pl.Datetime("us"))
+
     def _read(self, column: pl.Series) -> pl.Series:
+        return (column if column.dtype.is_temporal() else self._moments(column)).dt.date()
+
+    def times(self, column: pl.Series) -> pl.Series:
+        """Null where only a day is given."""
         if column.dtype.is_temporal():
-            return column.dt.date()
-        return self._texts(column).replace_strict(self._days, default=None, return_dtype=pl.Date)
+            return pl.Series(dtype=pl.Time).clear(len(column)) if column.dtype == pl.Date else column.dt.time()
+        counted = self._moments(column).dt.time()
+        return times_of_day(column).fill_null(counted.set(counted.eq_missing(dt.time()), None))
 
     def __call__(self, column: pl.Series) -> pl.Series:
         """Null where the date is missing or impossible."""

@@ -1,4 +1,4 @@
-"""A measurement's value, unit and time of day, as laboratories write them. These run on distinct spellings."""
+"""A measurement's value and unit, as laboratories write them. These run on distinct spellings."""
 
 import re
 
@@ -15,7 +15,6 @@ _GROUPING = r"(\d)[ '\u2019\u00a0\u202f](\d{3})"
 # A number written in each convention. 1,234 and 1.234 fit both, and mean different things in them.
 _WITH_POINT = r"^[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?$"
 _WITH_COMMA = r"^[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?$"
-_CLOCK = r"(?i)(?:^|[T\s]|\d{4}:)(?<hour>\d{1,2}):(?<minute>\d{2})(?::(?<second>\d{2}(?:\.\d+)?))?\s*(?<half>[AP]M)?"
 _UNIT_PARTS = (
     "g mg ug ng pg kg L dL mL uL fL mol mmol umol nmol pmol mEq mOsm U mU uU IU mIU uIU mmHg cmH2O kPa "
     "m m2 cm mm mm3 s min h bpm Cel K °C °F C F"
@@ -101,13 +100,3 @@ def units(spelled: pl.Series, where: str) -> pl.Series:
     text = tidy(spelled, where)
     names = {spelling: unit_name(spelling) for spelling in text.drop_nulls().unique()}
     return text.replace(names).fill_null("")
-
-
-def times_of_day(spelled: pl.Series) -> pl.Series:
-    """From a time or a timestamp in text. Null where it has none."""
-    clock = spelled.cast(pl.String).str.extract_groups(_CLOCK).struct.unnest()
-    hour, minute, second = (pl.col(name).cast(pl.Float64) for name in ("hour", "minute", "second"))
-    half = pl.col("half").str.to_uppercase()
-    hour = pl.when(half == "PM").then(hour % 12 + 12).when(half == "AM").then(hour % 12).otherwise(hour)
-    seconds = hour * 3600 + minute * 60 + second.fill_null(0)
-    return clock.select(pl.when(seconds < 24 * 3600).then(seconds * 1e9).cast(pl.Int64).cast(pl.Time)).to_series()

@@ -173,7 +173,7 @@ def followup_days(values: pl.Series, where: str) -> pl.Series:
     days = numbers(values, where)
     if len(impossible := days.filter(~days.is_between(0, MAX_AGE * 366))):
         raise InputError(f"{where} has {_listing(impossible)}, which cannot be days of follow-up. Correct them.")
-    return days.ceil().cast(pl.Int32)
+    return days.cast(pl.Int32) if (days == days.round()).all() else days
 
 
 def setting_of(text: str) -> str | None:

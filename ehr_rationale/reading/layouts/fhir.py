@@ -39,7 +39,8 @@ def _resolved(entries: pl.LazyFrame, rows: Rows) -> pl.LazyFrame:
     )
     return entries.select(
         ROW,
-        *("patient_id", "kind", "question", "value", "unit", "time", "position"),
+        *("patient_id", "kind", "question", "value", "unit", "position"),
+        pl.when(~pl.col("is_coded_at_discharge")).then("time").alias("time"),
         *(pl.coalesce(name, f"target_{name}") for name in _CODING),
         **dated_in_visit(_day("time"), pl.col("is_coded_at_discharge")),
         status=pl.when("is_void").then(pl.lit(_VOID)),
@@ -52,7 +53,7 @@ def _events(name: str, entries: pl.LazyFrame) -> Stated:
     kinds = [kind for kind in KINDS if kind in present["kinds"]] or [DIAGNOSIS]
     frame = entries.with_columns(pl.when(pl.col("kind") == kind).then("code").alias(kind) for kind in kinds)
     roles = ["patient_id", "date", "description", *(role for role in (*_DETAILS, "status") if present[role])]
-    roles += ["time"] * present["value"]
+    roles += ["time"]
     codes = [CodeColumn(kind, kind, None, "system") for kind in kinds]
     columns = Columns({role: role for role in roles}, codes, (_VOID,) * present["status"])
     table = Table(name, frame.select(ROW, *roles, "system", *kinds), is_large=True)

@@ -52,18 +52,7 @@ def _is_shard(file: File, table: SpecTable) -> bool:
     return file.suffix in PARQUET and table.has("subject_id", "time", "code") and (is_placed or not is_mapped)
 
 
-def _deaths(people: pl.DataFrame, labels: SpecTable | None) -> pl.DataFrame:
-    """Someone who dies later on the day of a prediction was alive for it, and must still be at its index date."""
-    if labels is None:
-        return people
-    examples = people.join(labels.frame.collect(), left_on=pl.col("subject_id").cast(pl.String), right_on="__patient")
-    outlived = examples.filter(pl.col("death_date") > pl.col("__predicted"))
-    latest = outlived.group_by("subject_id").agg(pl.col("__index").max().cast(pl.Datetime("us")))
-    people = people.join(latest, on="subject_id", how="left", maintain_order="left")
-    return people.with_columns(death_date=pl.max_horizontal("death_date", "__index")).drop("__index")
-
-
-def _people(data: SpecTable, labels: SpecTable | None) -> Stated:
+def _people(data: SpecTable) -> Stated:
     """Birth, death and sex, and the static facts that --covariates or --groups name."""
     code, time = data.text("code"), moment(data, "time")
     rows = data.frame.filter(time.is_null() | code.str.starts_with("MEDS_") | code.str.contains(_SEX))
@@ -81,27 +70,9 @@ def _people(data: SpecTable, labels: SpecTable | None) -> Stated:
         death_date=time.filter(code.str.starts_with(DEATH)).min(),
         sex=code.str.extract(_SEX).max(),
     )
-    table = Table(f"{data.table.name} (subjects)", _deaths(people, labels).lazy().with_row_index(ROW, 1))
+    table = Table(f"{data.table.name} (subjects)", people.lazy().with_row_index(ROW, 1))
     roles: Roles = {"patient_id": "subject_id"}
     return SpecTable(table, data.reading).stated(Use.REGISTER, roles, note="--covariates reads other static codes")
-
-
-def _cut_at_predictions(data: SpecTable, labels: SpecTable) -> SpecTable:
-    """An event later on the day of a prediction is moved to that example's index date, where it no longer counts.
-
-    Such an event is repeated for each of its subject's examples. All others stay one row.
-    """
-    examples = labels.frame.select("__patient", "__predicted", "__index").unique()
-    same_day = examples.select("__patient", __day=pl.col("__predicted").dt.date(), __cut="__predicted")
-    frame = data.frame.with_columns(__patient=data.key("subject_id")).join(
-        same_day, on=["__patient", "__day"], how="left"
-    )
-    frame = frame.with_columns(__patient=pl.when(pl.col("__time") > pl.col("__cut")).then("__patient"))
-    frame = frame.join(examples, on="__patient", how="left")
-    is_unseen = pl.col("__time") > pl.col("__predicted")
-    return data.with_frame(
-        frame.with_columns(__day=pl.when(is_unseen).then(pl.max_horizontal("__day", "__index")).otherwise("__day"))
-    )
 
 
 def _values(data: SpecTable) -> Roles:
@@ -117,20 +88,23 @@ def _values(data: SpecTable) -> Roles:
         is_number = written.str.contains(BOUND) | written.str.contains(_NUMBER)
         number = pl.coalesce(number.fill_nan(None).cast(pl.String), pl.when(is_number).then(written))
     unit = pl.coalesce(data.text("unit", "units"), data.text("code").str.extract(_UNIT_IN_CODE).replace("UNK", None))
-    return {"value": number, "unit": unit, "time": pl.col("__time")}
+    return {"value": number, "unit": unit}
 
 
-def _events(data: SpecTable, labels: SpecTable | None) -> Stated:
+def _events(data: SpecTable) -> Stated:
     code, time = data.text("code"), moment(data, "time")
     is_event = time.is_not_null() & ~code.str.starts_with("MEDS_") & ~code.str.contains(_SEX)
     system = pl.coalesce(
         _system(code), pl.when(~code.str.contains(_ICD_SHAPE)).then(pl.lit(data.reading.code_system or OTHER))
     )
-    roles: Roles = {"patient_id": "subject_id", "date": pl.col("__day"), "system": system, **_values(data)}
+    roles: Roles = {
+        "patient_id": "subject_id",
+        "date": time.dt.date(),
+        "time": time.dt.time(),
+        "system": system,
+        **_values(data),
+    }
     roles["code"] = pl.when(is_event).then(_bare(code))
-    data = data.with_frame(data.frame.with_columns(__time=time, __day=time.dt.date()))
-    if labels is not None:
-        data, roles["index_date"] = _cut_at_predictions(data, labels), pl.col("__index")
     note = "words in text_value are not read, and their code counts without them" if data.has("text_value") else ""
     return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))], note)
 
@@ -153,7 +127,7 @@ def _terms(table: SpecTable) -> pl.LazyFrame:
     )
 
 
-def _labels(delivery: Delivery, tables: dict[File, SpecTable], found: Found) -> SpecTable | None:
+def _labels(delivery: Delivery, tables: dict[File, SpecTable], found: Found) -> None:
     """Those given as --patients, or else the data set's own."""
     given, own = (
         {file: table for file, table in among if table.has("subject_id", "prediction_time")}
@@ -161,18 +135,13 @@ def _labels(delivery: Delivery, tables: dict[File, SpecTable], found: Found) -> 
     )
     offered = given or own
     if not offered:
-        return None
+        return
     chosen = chosen_task(list(offered), delivery.reading.task)
     found.taken += chosen
     found.unread |= {file: "it has the labels of another task" for file in [*given, *own] if file not in chosen}
     labels = read_labels([offered[file] for file in chosen])
-    roles: Roles = {
-        "patient_id": "subject_id",
-        "index_date": pl.col("__index"),
-        "prediction_time": pl.col("__predicted"),
-    }
-    found.tables.append(labels.stated(Use.PATIENTS, roles, note="the index date is the day after the prediction time"))
-    return labels
+    roles: Roles = {"patient_id": "subject_id", "prediction_time": pl.col("__predicted")}
+    found.tables.append(labels.stated(Use.PATIENTS, roles))
 
 
 def read(delivery: Delivery) -> Found | None:
@@ -185,8 +154,8 @@ def read(delivery: Delivery) -> Found | None:
     name = first.name if len(shards) == 1 else str((_root(first) or first.path.parent) / "data")
     data = SpecTable(Table(name, frame.with_row_index(ROW, 1)), delivery.reading)
     found = Found(taken=list(shards))
-    labels = _labels(delivery, tables, found)
-    found.tables += [_events(data, labels), _people(data, labels)]
+    _labels(delivery, tables, found)
+    found.tables += [_events(data), _people(data)]
     for file in delivery.files:
         if file.stem == "subject_splits" and file in tables:
             found.tables.append(tables[file].stated(Use.REGISTER, {"patient_id": "subject_id"}))

@@ -1,4 +1,4 @@
-"""MEDS's labels: which task they are for, and the index date that a prediction time makes."""
+"""MEDS's labels: which task they are for, and their prediction times."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.cells.measurements import times_of_day
+from ehr_rationale.reading.cells.dates import times_of_day
 from ehr_rationale.reading.layouts.spec_table import SpecTable
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.files import File
@@ -51,7 +51,7 @@ def chosen_task(files: list[File], task: str | None) -> list[File]:
 
 
 def read_labels(tables: list[SpecTable]) -> SpecTable:
-    """As one table, with `__patient`, `__predicted` and `__index`: the next day, as a prediction time is inclusive."""
+    """As one table, with the prediction time as `__predicted`."""
     first = tables[0]
     name = (
         first.table.name
@@ -69,14 +69,8 @@ def read_labels(tables: list[SpecTable]) -> SpecTable:
             .drop_nulls("__patient")
             .collect()
         )
-    labels = labels.with_columns(__index=pl.col("__predicted").dt.date() + pl.duration(days=1))
     if len(untimed := labels.filter(pl.col("__predicted").is_null())):
         raise InputError(f"Row {untimed[ROW][0]} of {name} has no prediction_time that can be read. Correct it.")
-    if len(crowded := labels.filter(pl.col("__predicted").n_unique().over("__patient", "__index") > 1)):
-        raise InputError(
-            f"Row {crowded[ROW][0]} of {name} has a subject with two prediction times on one day. "
-            "Histories are kept by the day, so keep one for each subject and day."
-        )
     merged = SpecTable(Table(name, labels.lazy(), checks=first.table.checks), first.reading)
     other = next((column for column in _OTHER_LABELS if len(merged.sampled(merged.text(column)))), None)
     if other and merged.sampled(merged.text("boolean_value")).is_empty() and not first.reading.label_column:

@@ -113,6 +113,8 @@ def as_chosen(stated: Stated, reading: Reading, entry: PlannedTable | None) -> S
     columns = _planned(stated, entry) if entry else stated.columns
     chosen = chosen_roles(table, reading)
     roles = {role: column for role, column in (columns.roles | chosen).items() if column is not None}
+    if chosen.get("prediction_time") and "index_date" not in chosen:
+        roles.pop("index_date", None)
     if use != Use.CLAIMS:
         roles = {role: column for role, column in roles.items() if role not in ROW_ROLES}
         return replace(stated, use=use, columns=Columns(roles))

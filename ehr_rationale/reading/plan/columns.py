@@ -12,14 +12,14 @@ NONE = "none"
 GROUP, COVARIATE = "group:", "covariate:"  # users' own columns, kept apart from the roles
 
 PERSON_ROLES = (
-    "index_date", "prediction_time", "label", "split", "age", "sex", "birth", "birth_year", "anchor_age",
-    "anchor_year", "death", "followup_days", "event", "site", "incumbent",
+    "index_date", "index_time", "prediction_time", "label", "split", "age", "sex", "birth", "birth_year", "anchor_age",
+    "anchor_year", "death", "followup_days", "event", "horizon_days", "site", "incumbent",
 )  # fmt: skip
 ENROLMENT_ROLES = ("start", "end", "months", "year")
 # These describe one row of a claims table, and not its patient.
 ROW_ROLES = (
     "date", "fallback_date", "system", "status", "value", "unit", "time", "setting", "position", "start_date",
-    "description", "cost", "claim_id",
+    "start_time", "description", "cost", "claim_id",
 )  # fmt: skip
 ROLES = ("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES, *ROW_ROLES)
 
@@ -40,6 +40,10 @@ class Columns:
 
     def has(self, *roles: str) -> bool:
         return all(role in self.roles for role in roles)
+
+    @property
+    def has_index(self) -> bool:
+        return self.has("index_date") or self.has("prediction_time")
 
     @property
     def is_enrolment(self) -> bool:

@@ -30,12 +30,24 @@ MAX_GROUP_VALUES, MAX_GROUP_LENGTH = 20, 100
 _ONLY_WHEN_ASKED = ("site", "status", "fallback_date", "claim_id", "cost")
 # A role that means nothing without another.
 _NEEDS = {
-    "unit": "value", "time": "value", "start_date": "date", "event": "followup_days", "prediction_time": "index_date",
-    "year": "months",
+    "unit": "value", "time": "date", "start_date": "date", "start_time": "date", "index_time": "index_date",
+    "event": "followup_days", "year": "months",
 }  # fmt: skip
 _MONTH = "((enrolment|patient) )?((year|yr) ?)?(month|mo|mth|ym|yyyymm|period)( (id|year|date))?"
 _COVERED = r".*\b(enrolment|enrolled|eligible|covered|active|medical|med|status|flag|ind)\b.*"
-_FACTS = ("label", "index_date", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death", "followup_days")
+_FACTS = (
+    "label",
+    "index_date",
+    "prediction_time",
+    "split",
+    "age",
+    "sex",
+    "birth",
+    "birth_year",
+    "anchor_age",
+    "death",
+    "followup_days",
+)
 
 
 def _is_discharge(column: str) -> bool:
@@ -107,7 +119,7 @@ class _Guess:
     def as_people(self, is_enrolment: bool) -> None:
         self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
         is_of_deaths = re.search(r"(?i)death|mortality", Path(self.table.name).name)
-        if is_of_deaths and self.roles.keys().isdisjoint({"label", "index_date"}):
+        if is_of_deaths and self.roles.keys().isdisjoint({"label", "index_date", "prediction_time"}):
             self.offer("death", [name for name in self.candidates("date") if phrase(name) == "date"])
         if is_enrolment:
             for role in ("start", "end"):

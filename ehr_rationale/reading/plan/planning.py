@@ -128,7 +128,7 @@ class Planner:
 
     def _stakes(self, design: Design) -> Stakes:
         columns = [stated.columns for stated in self.tables]
-        has_index = bool(design.index_date or design.index_codes) or any(c.has("index_date") for c in columns)
+        has_index = bool(design.index_date or design.index_codes) or any(c.has_index for c in columns)
         return Stakes(
             makes_labels=bool(design.outcome),
             has_index=has_index,

@@ -162,7 +162,7 @@ class Sample:
                 return not self.is_flag(column)
             case "label":
                 return len(found) < 3 or not self.is_prose(column) or any(text in values.EVENTS for text in found)
-            case "time":
+            case "time" | "start_time" | "index_time":
                 return self.mostly(column, _CLOCK) or self.holds_dates(column)
             case "system":
                 return bool(re.fullmatch(CODE_SYSTEM, phrase(column))) or self.holds_systems(column)
