@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from ehr_rationale.observer import log
-from ehr_rationale.reading import flow
+from ehr_rationale.reading import flow, losses
 from ehr_rationale.reading.cells.spellings import Spellings, is_covariate
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.persons import people_of
@@ -26,7 +26,7 @@ def _among(column: pl.Expr, spelled: pl.Series) -> pl.Expr:
 class Source:
     def __init__(self, table: Table, columns: Columns, reading: Reading, scratch: Scratch) -> None:
         self.name, self.is_large, self.columns = table.name, table.is_large, columns
-        self.fields = Fields(table, columns, reading, scratch)
+        self.fields, self._scratch = Fields(table, columns, reading, scratch), scratch
 
     def has(self, *roles: str) -> bool:
         return self.columns.has(*roles)
@@ -82,48 +82,56 @@ class Source:
     def _void_tests(self) -> list[tuple[pl.Expr, str]]:
         """Why a row may be no claim at all. A test that the distinct values rule out is not run."""
         statements, patient, tests = self.fields.statements, self.fields.column("patient_id"), []
-        for mark, reason in (("is_header", flow.HEADER), ("is_trailer", flow.TRAILER)):
+        for mark, reason in (("is_header", losses.HEADER), ("is_trailer", losses.TRAILER)):
             if len(marked := statements.filter(mark)["spelled_id"]):
                 tests.append((patient.is_in(marked.implode()), reason))
         if len(nameless := statements.filter(pl.col("patient_id").is_null())["spelled_id"]):
             is_empty = pl.all_horizontal(
                 pl.col(c.name).cast(pl.String).str.strip_chars().fill_null("") == "" for c in self.columns.codes
             )
-            tests += [(_among(patient, nameless) & is_empty, flow.EMPTY), (_among(patient, nameless), flow.NO_ID)]
+            tests += [(_among(patient, nameless) & is_empty, losses.EMPTY), (_among(patient, nameless), losses.NO_ID)]
         if self.has("status"):
-            tests.append((is_among(self.fields, self.columns.dropped), flow.STATUS))
+            tests.append((is_among(self.fields, self.columns.dropped), losses.STATUS))
             if len(cancelled := reversed_rows(self.fields, self._rows)):
-                tests.append((pl.col(ROW).is_in(cancelled.implode()), flow.REVERSED))
+                tests.append((pl.col(ROW).is_in(cancelled.implode()), losses.REVERSED))
         return tests
 
     @cached_property
     def _tests(self) -> list[tuple[pl.Expr, str]]:
         tests, found = list(self._void_tests), self._spellings.found
         if (no_code := self._has_no_code()) is not None:
-            tests.append((no_code, flow.NO_CODE))
+            tests.append((no_code, losses.NO_CODE))
         if self.is_dated and found["is_late"].has_nulls():
             systems = {column.version_column for column in self.columns.codes if column.version_column}
             needs_none = pl.any_horizontal(False, *(is_covariate(pl.col(name)) for name in systems))
-            tests.append((pl.col("__date").is_null() & ~needs_none, flow.BAD_DATE))
+            tests.append((pl.col("__date").is_null() & ~needs_none, losses.BAD_DATE))
         return tests
 
     def _passing(self, tests: list[tuple[pl.Expr, str]]) -> pl.LazyFrame:
-        return self._rows.filter(flow.first_reason(*tests).is_null()) if tests else self._rows
+        return self._rows.filter(losses.first_loss(tests).is_null()) if tests else self._rows
 
     def claims(self) -> pl.LazyFrame:
         """The dated rows that stand, with or without a code: the table's own columns, `__date` and `__index`."""
         return self._passing(self._void_tests).drop_nulls("__date")
 
     def account(self, ledger: flow.Flow, file: int) -> None:
-        ledger.counts["rows"] += int(self.fields.statements["rows"].sum())
+        ledger.counts["rows"] += self.row_count
+        ledger.lose(self.lost(file), self.is_large)
+
+    @property
+    def row_count(self) -> int:
+        return int(self.fields.statements["rows"].sum())
+
+    def lost(self, file: int) -> pl.LazyFrame:
         if not self.has_codes:
             log.warning("%s has no code in any row. Check the export, or --code-columns.", self.name)
-        before = ledger.counts[flow.STATUS]
-        if self._tests:
-            lost = self._rows.select(file=pl.lit(file), row=ROW, reason=flow.first_reason(*self._tests))
-            ledger.lose(lost.drop_nulls("reason"), self.is_large)
+        if not self._tests:
+            return pl.LazyFrame(schema=losses.LOST)
+        lost = self._rows.select(file=pl.lit(file), row=ROW, reason=losses.first_loss(self._tests))
+        held = self._scratch.hold(lost.drop_nulls("reason").cast(losses.LOST), self.is_large)
         if self.has("status"):
-            self._report_statuses(ledger.counts[flow.STATUS] - before)
+            self._report_statuses(held.filter(reason=losses.STATUS).select(pl.len()).collect().item())
+        return held
 
     def _report_statuses(self, dropped: int) -> None:
         """What is left out without the user's asking, and what looks unpaid and is kept."""
@@ -138,7 +146,7 @@ class Source:
             log.warning("%s also has '%s'. Such rows are kept, unless --drop-status names them.", where, ",".join(kept))
 
     def entries(self, file: int, patients: pl.DataFrame, codes: pl.DataFrame) -> pl.LazyFrame:
-        """The usable entries as numbers: `patient` and `shard` from `patients`, and `code_id` from `codes`."""
+        """The usable entries as numbers: `patient` from `patients`, and `code_id` from `codes`."""
         ids = self.people.select("spelled_id", "patient_id").unique().join(patients, on="patient_id").drop("patient_id")
         carried = {"row": pl.col(ROW).cast(pl.UInt32), "index_date": pl.col("__index"), "date": pl.col("__date")}
         carried |= self.fields.details
@@ -147,5 +155,5 @@ class Source:
         long = self._spellings.long(self._passing(self._tests), named, positions=is_wide)
         keys = self._spellings.join_keys()
         coded = long.join(codes.select(*keys, "code_id").unique().lazy(), on=keys, nulls_equal=True)
-        wanted = ["shard", "patient", "code_id", *carried] + ["position"] * is_wide
+        wanted = [*patients.drop("patient_id").columns, "code_id", *carried] + ["position"] * is_wide
         return coded.join(ids.lazy(), on="spelled_id").select(*wanted, file=pl.lit(file, pl.UInt32))

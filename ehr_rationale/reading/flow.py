@@ -8,12 +8,10 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.exports import write_frames
+from ehr_rationale.reading.losses import BAD_DATE, NO_ID, ROW_LOSSES
 from ehr_rationale.reading.scratch import Scratch
 
-ROW_LOSSES = EMPTY, HEADER, TRAILER, NO_ID, STATUS, REVERSED, NO_CODE, BAD_DATE = (
-    "empty row", "header repeated", "trailer or total", "no patient id", "left out by status",
-    "cancelled by a reversal", "no code", "missing or impossible date",
-)  # fmt: skip
+__all__ = ["BAD_DATE", "NO_ID"]
 EVENT_LOSSES = MISDATED, PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED, REPEAT = (
     "placeholder date or before birth", "patient left out", "on or after the index date", "in the gap",
     "before the look-back", "excluded code", "repeat of the same event",

@@ -39,3 +39,25 @@ def check_spellings(sources: Sequence[Source]) -> None:
         "%s has ids that differ only by leading zeros or letter case, such as %s and %s. They count as two people.",
         together["file"][0], *together["patient_id"].head(2),
     )  # fmt: skip
+
+
+def _ids(sources: Sequence[Source]) -> pl.Series:
+    return pl.concat([source.people["patient_id"] for source in sources]).unique().sort()
+
+
+def check_ids_meet(sources: Sequence[Source], claims: Sequence[Source], patients: Sequence[Source]) -> None:
+    """Files with the same columns are parts of one list, and one part may well have nobody with a claim."""
+    check_spellings(sources)
+    if not patients or not len(claimed := _ids(claims)):
+        return
+    lists: dict[frozenset[str], list[Source]] = {}
+    for source in patients:
+        lists.setdefault(frozenset(source.people.columns), []).append(source)
+    some_have_claims = _ids(patients).is_in(claimed.implode()).any()
+    for parts in lists.values():
+        ids = _ids(parts)
+        if len(ids) and not ids.is_in(claimed.implode()).any():
+            problem = f"No id in {parts[0].name} (such as {ids[0]}) is in the claims (such as {claimed[0]})."
+            if not some_have_claims:
+                raise InputError(problem)
+            log.warning("%s Its patients have empty histories.", problem)

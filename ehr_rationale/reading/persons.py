@@ -92,4 +92,6 @@ def people_of(fields: Fields) -> pl.DataFrame:
         # A missing end means "still enrolled", which an unreadable one must not become.
         people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
         people = _without_impossible_spans(people, fields.where("end"))
-    return people.drop("index_time", strict=False)
+    if fields.columns.has("anchor_age", "anchor_year"):  # the age holds from the start of that year
+        people = people.with_columns(birth=pl.date((pl.col("anchor_year") - pl.col("anchor_age")).cast(pl.Int32), 1, 1))
+    return people.drop("index_time", "anchor_age", "anchor_year", strict=False)
