@@ -23,9 +23,9 @@ from ehr_rationale.api.inputs import Claims
 from ehr_rationale.observer import Observer
 from ehr_rationale.pretraining import cooccurrence
 from ehr_rationale.pretraining.histories import Histories
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.schema import TEST, TRAIN
 from ehr_rationale.settings import Settings
+from ehr_rationale.study.flow import Flow
 
 Matrix = NDArray[np.float32]
 STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1)

@@ -7,8 +7,8 @@ from ehr_rationale.cli.options import DATE, PATH, SOURCE, codes, flag, together
 enrolment = click.option(
     "--enrolment", "--enrollment", type=SOURCE, multiple=True, help="Spans: patient_id, start_date, end_date."
 )
-index_date = click.option("--index-date", metavar=DATE, help="The day of the prediction. Only earlier events count.")
-data_end = click.option("--data-end", metavar=DATE, help="The last day the extract covers. [default: its last date]")
+index_date = click.option("--index-date", metavar=DATE, help="The day or time of the prediction, or none.")
+data_end = click.option("--data-end", metavar=DATE, help="The last day for which the records are complete.")
 only_listed = flag("--only-listed", "Keep only the people who are in --patients.")
 
 design = together(
@@ -25,13 +25,11 @@ design = together(
     click.option("--min-age", type=int, metavar="YEARS", help="The lowest age at the index date."),
     click.option("--max-age", type=int, metavar="YEARS", help="The highest age at the index date."),
     only_listed,
-    click.option("--lookback", "--look-back", type=int, metavar="DAYS", help="History before this is left out."),
-    click.option("--gap", type=int, metavar="DAYS", help="Leave out the last days before the index date."),
-    click.option("--horizon", type=int, metavar="DAYS", help="The days in which the outcome counts."),
-    flag("--time-to-event", "Count people lost to follow-up for the time they were seen. Needs --horizon."),
-    click.option(
-        "--washout", type=int, metavar="DAYS", help="Leave out people with the outcome this recently. [default: ever]"
-    ),
+    click.option("--lookback", "--look-back", metavar="DAYS", help="History before this is left out. Hours: 12h."),
+    click.option("--gap", metavar="DAYS", help="Leave out the last days before the index date."),
+    click.option("--horizon", metavar="DAYS", help="The days, or hours, in which the outcome counts."),
+    click.option("--time-to-event", is_flag=True, default=None, hidden=True),
+    click.option("--washout", metavar="DAYS", help="Leave out people with the outcome this recently. [default: ever]"),
     click.option("--enrolment-gap", type=int, metavar="DAYS", help="Bridge breaks this long. [default: 31]"),
     data_end,
     codes("--exclude-codes", "Codes or prefixes to take out of every history."),

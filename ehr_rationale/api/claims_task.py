@@ -21,7 +21,6 @@ from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.methods.expred import MISSING_MARKS
 from ehr_rationale.networks.training.fitting import TrainingInput
 from ehr_rationale.observer import Observer, log
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.runs.run import COHORT, LOST_ROWS, MODEL, PREDICTIONS
@@ -29,6 +28,7 @@ from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TRAIN
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.leaks import LeakAudit, audit_leaks
 from ehr_rationale.study.splits import with_validation
 

@@ -32,8 +32,7 @@ from ehr_rationale.runs.models import save_model
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve, warn_of_idle_settings
 from ehr_rationale.study.cohort import COVARIATE_PREFIX
-from ehr_rationale.study.follow_up import with_given_follow_up
-from ehr_rationale.study.purpose import FOLLOW_UP
+from ehr_rationale.study.follow_up import FOLLOW_UP, with_labels
 from ehr_rationale.study.splits import carve_validation
 
 PARAMETERS = (*SECTION_OF, "config", "allow_unfamiliar")
@@ -156,7 +155,7 @@ def _with_labels(table: pl.DataFrame, y: ArrayLike | None, settings: Settings) -
         return table.with_columns(label=_labels(y, len(table)))
     if any(name not in table.columns or table[name].has_nulls() for name in FOLLOW_UP):
         raise InputError("time_to_event needs followup_days and event in every row of X. Give it to `histories` too.")
-    followed = with_given_follow_up(table, settings.design).drop("is_followed")
+    followed = with_labels(table, settings.design.horizon or 0)
     if y is not None and not (followed["label"] == _labels(y, len(table))).all():
         raise InputError(
             f"y differs from the outcomes by day {settings.design.horizon} in X's followup_days and event. "

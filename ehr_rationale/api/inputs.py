@@ -15,8 +15,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.monitoring.familiarity import check_familiar
 from ehr_rationale.observer import counted, log
-from ehr_rationale.reading.extract import gather
-from ehr_rationale.reading.flow import Flow
+from ehr_rationale.reading.merging import read_records
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Input, Inputs, listed, naming
 from ehr_rationale.settings import Settings
@@ -24,6 +23,7 @@ from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.purpose import Purpose
 from ehr_rationale.study.splits import with_run_splits, with_splits
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
@@ -52,13 +52,17 @@ class Claims:
     patients: Inputs | None = None
     enrolment: Inputs | None = None
 
+    @property
+    def _files(self) -> tuple[Inputs, Inputs | None, Inputs | None]:
+        return self.cohort, self.patients, self.enrolment
+
     def inputs(self) -> list[Input]:
-        return [*listed(self.cohort), *listed(self.patients), *listed(self.enrolment)]
+        return [item for files in self._files for item in listed(files)]
 
     def read(self, settings: Settings, ledger: Flow, needs_labels: bool = False) -> Cohort:
         with naming("the claims"):
-            extract = gather(self.cohort, self.patients, self.enrolment, settings, ledger.scratch)
-            cohort = build_cohort(extract, Purpose.training(settings.design, needs_labels), ledger)
+            records = read_records(*self._files, settings, ledger.scratch, is_population=bool(settings.design.outcome))
+            cohort = build_cohort(records, Purpose.training(settings.design, records, needs_labels), ledger)
         return replace(cohort, examples=with_splits(cohort.examples, settings.design))
 
     def read_for(
@@ -83,18 +87,18 @@ class Claims:
         only_listed = asked.design.only_listed or (trained.design.only_listed and bool(listed(self.patients)))
         design = trained.design.model_copy(update={"data_end": asked.design.data_end, "only_listed": only_listed})
         with naming("the claims"):
-            extract = gather(
-                self.cohort, self.patients, self.enrolment, Settings(reading=reading), scratch, asked.reading
-            )
-            extract.is_population = bool(design.outcome)
-            index_date = asked.design.index_date or (None if extract.gives("index_date") else fallback_index_date)
-            purpose = Purpose.scoring(design, extract, index_date, needs_labels)
-            cohort = build_cohort(extract, purpose, Flow(scratch), expected=tokenizer.icd_system)
+            records = read_records(
+                *self._files, Settings(reading=reading), scratch, asked.reading,
+                is_population=bool(design.outcome), icd_system=tokenizer.icd_system,
+            )  # fmt: skip
+            index_date = asked.design.index_time or (None if records.gives("index_date") else fallback_index_date)
+            cohort = build_cohort(records, Purpose.scoring(design, records, index_date, needs_labels), Flow(scratch))
         cohort = _of_split(cohort, design, split, run)
         tokenizer.check(cohort)
         if run is not None:
             cohort = check_familiar(cohort, tokenizer, run.profile, allows_unfamiliar(options), is_whole)
         _warn_of_absentees(cohort)
+        cohort.state_assumptions()
         return cohort
 
 

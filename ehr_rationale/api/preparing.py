@@ -11,11 +11,11 @@ from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
 from ehr_rationale.observer import log
 from ehr_rationale.reading.extract import planned
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.sources.files import FLOW_ENDING, LOST_ROWS_ENDING, beside
 from ehr_rationale.reading.sources.tables import Inputs, naming
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.flow import Flow
 
 
 class Prepared(NamedTuple):
@@ -35,6 +35,7 @@ def _settings(options: Mapping[str, Any], config: PathLike | None) -> Settings:
 
 def _read(claims: Claims, settings: Settings, ledger: Flow) -> Cohort:
     clean = claims.read(settings, ledger)
+    clean.state_assumptions()
     if clean.unheld:
         log.warning(
             "Without an index date, the cohort table does not hold %s. A study on it would count other people and "

@@ -11,14 +11,14 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.exports import check_output
 from ehr_rationale.observer import Observer, counted, log
 from ehr_rationale.pretraining.cooccurrence import learn_vectors
-from ehr_rationale.reading.extract import Extract, gather
-from ehr_rationale.reading.flow import Flow
+from ehr_rationale.reading.merging import read_records
 from ehr_rationale.reading.sources.tables import Inputs, listed, naming
 from ehr_rationale.schema import TEST
 from ehr_rationale.settings import Settings, chosen_settings, resolve
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.purpose import Purpose
 
 # Of a study's design, only what cuts a history bears on the vectors.
@@ -41,12 +41,9 @@ def _require_free(out: Path) -> None:
         raise InputError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
 
 
-def _without_test_patients(cohort: Cohort, extract: Extract) -> Cohort:
+def _without_test_patients(cohort: Cohort) -> Cohort:
     """By what the files say. The splits that a cohort is given by default belong to no study."""
-    marked = [source.people.filter(split=TEST)["patient_id"] for source in extract.all() if source.has("split")]
-    if not marked:
-        return cohort
-    kept = cohort.where(~pl.col("patient_id").is_in(pl.concat(marked).implode()))
+    kept = cohort.where(pl.col("split").ne_missing(TEST))
     if kept.examples.is_empty():
         raise InputError("Every patient is marked split=test, and test patients are never learned from. Add others.")
     if left_out := cohort.examples["patient_id"].n_unique() - kept.examples["patient_id"].n_unique():
@@ -70,10 +67,10 @@ def pretrain(
     observer.begin("Reading the claims")
     with scratch_beside(folder) as scratch:
         with naming("the claims"):
-            extract = gather(cohort, patients, None, settings, scratch)
-            everyone = build_cohort(extract, Purpose.training(settings.design, needs_labels=False), Flow(scratch))
+            records = read_records(cohort, patients, None, settings, scratch)
+            everyone = build_cohort(records, Purpose.training(settings.design, records, False), Flow(scratch))
         observer.flow(everyone.flow)
-        vectors = learn_vectors(_without_test_patients(everyone, extract), observer)
+        vectors = learn_vectors(_without_test_patients(everyone), observer)
     _require_free(folder)
     vectors.save(folder)
     return folder

@@ -21,6 +21,7 @@ from ehr_rationale.pretraining.vectors import CodeVectors
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.cohort import Cohort, Part
+from ehr_rationale.study.windows import days_before
 from ehr_rationale.tokens.examples import COUNT, RECENCY, SPAN, UNKNOWN, Examples, TokenSpace, ranges, token_columns
 from ehr_rationale.tokens.store import TokenStore
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY, SUMMED
@@ -181,7 +182,7 @@ class CodeTokenizer:
         units = units.sort("index") if is_by_event else units.sort("example", "latest", "code_id")
         return units.hstack(codes.select("token", "unseen")[units["code_id"]])
 
-    def _timing(self, index_dates: pl.Series, units: pl.DataFrame) -> dict[str, Array]:
+    def _timing(self, people: pl.DataFrame, units: pl.DataFrame) -> dict[str, Array]:
         unknown = np.full(len(units), UNKNOWN)
         if self.spec.timing == "none" or not self.spec.reads_dates:
             return {RECENCY: unknown, SPAN: unknown, COUNT: np.ones(len(units))}
@@ -189,14 +190,15 @@ class CodeTokenizer:
         def days(later: pl.Series, earlier: pl.Series) -> Array:
             return (later - earlier).dt.total_days().fill_null(UNKNOWN).to_numpy()
 
-        recency = days(index_dates, units["latest"]) if self.spec.timing == "index" else unknown
+        before = days_before(units.select("example", date="latest"), people).fill_null(UNKNOWN).to_numpy()
+        recency = before if self.spec.timing == "index" else unknown
         return {RECENCY: recency, SPAN: days(units["latest"], units["earliest"]), COUNT: units[COUNT].to_numpy()}
 
     def _examples(self, people: pl.DataFrame, units: pl.DataFrame) -> Examples:
         owners = people["example"].search_sorted(units["example"]).to_numpy()
         lengths = np.bincount(owners, minlength=len(people))
         places = ranges(np.zeros_like(lengths), lengths)
-        features = self._timing(people["index_date"].gather(owners), units)
+        features = self._timing(people, units)
         if self.space.has_readings:
             features |= readings.reading_features(units, self.vocabulary.scales)
         tokens = token_columns(units["token"].to_numpy(), places, places, units["mark"].to_numpy(), **features)

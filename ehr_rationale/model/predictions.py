@@ -135,5 +135,6 @@ def _frame(model: Model, cohort: Cohort, encoded: Encoded, scores: Scores) -> pl
         frame = frame.join(found, on="example", how="left", maintain_order="left")
     frame = frame.with_columns(pl.col("rationale").fill_null([]), pl.col("history_codes", "unseen_codes").fill_null(0))
     is_thin = pl.col("history_codes") - pl.col("unseen_codes") < model.card.facts.thin_below
+    kinds = pl.Schema({**PREDICTIONS, "index_date": frame["index_date"].dtype})
     earlier = [name for name in risks if name not in PREDICTIONS]
-    return frame.with_columns(thin_history=is_thin).select(*PREDICTIONS, *earlier).cast(PREDICTIONS)
+    return frame.with_columns(thin_history=is_thin).select(*PREDICTIONS, *earlier).cast(kinds)

@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from ehr_rationale.observer import log
-from ehr_rationale.reading import flow, losses
+from ehr_rationale.reading import losses
 from ehr_rationale.reading.cells.spellings import Spellings, is_covariate
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.persons import people_of
@@ -113,10 +113,6 @@ class Source:
     def claims(self) -> pl.LazyFrame:
         """The dated rows that stand, with or without a code: the table's own columns, `__date` and `__index`."""
         return self._passing(self._void_tests).drop_nulls("__date")
-
-    def account(self, ledger: flow.Flow, file: int) -> None:
-        ledger.counts["rows"] += self.row_count
-        ledger.lose(self.lost(file), self.is_large)
 
     @property
     def row_count(self) -> int:

@@ -62,7 +62,7 @@ def planned(
     reading = reading.model_copy(update={name: getattr(asked, name) for name in _OF_ONE_DELIVERY})
     given = [files_of(inputs) for inputs in (cohort, patients, enrolment)]
     files = [file for group in given for file in group]
-    sets_index = bool(settings.design.index_date or settings.design.index_codes)
+    sets_index = settings.design.sets_index
     planner = Planner(
         Delivery(reading, scratch, given[0], given[1], given[2], sets_index),
         is_inherited=asked.plan is None,

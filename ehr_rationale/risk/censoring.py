@@ -6,7 +6,7 @@ Kaplan-Meier's. A death from another cause is an outcome seen: that patient will
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,11 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.scorecard.fitting import fit_screen
+from ehr_rationale.study.description import period
+from ehr_rationale.study.follow_up import LEFT, OUTCOME, FollowUp
 from ehr_rationale.tokens.examples import Examples, TokenSpace
 
-LEFT, OUTCOME = 0, 1
+__all__ = ["LEFT", "OUTCOME", "FollowUp", "Status", "status", "statuses"]
 MIN_LEAVERS = 50  # and as many who stay, before anything is learned about who leaves
 # Nobody weighs more than this many times their Kaplan-Meier weight, or a few would stand for too many.
 MAX_WEIGHT_RATIO = 10
@@ -30,70 +32,59 @@ class Status(NamedTuple):
     weights: Array
 
 
-@dataclass(frozen=True)
-class FollowUp:
-    """The index date is day 0, and a horizon of H covers days 0 to H - 1."""
+class _Leaving:
+    """Who was lost at each distinct time of follow-up. At one time, events come before leaving."""
 
-    days: Array
-    events: Array  # LEFT on the last day seen, OUTCOME, or a competing death
+    def __init__(self, follow_up: FollowUp, horizon: float) -> None:
+        self.is_lost, self._steps = follow_up.is_lost(horizon), np.unique(follow_up.days, return_inverse=True)[1]
 
-    def take(self, rows: Array) -> "FollowUp":
-        return FollowUp(self.days[rows], self.events[rows])
+    def _totals(self, hazards: Array) -> tuple[Array, Array]:
+        """[times]: the hazards of those lost then, and of those who are seen later."""
+        from_then = np.bincount(self._steps, hazards)[::-1].cumsum()[::-1]
+        return np.bincount(self._steps, hazards * self.is_lost), np.r_[from_then[1:], 0]
 
-    def is_lost(self, horizon: int) -> Array:
-        return np.asarray((self.events == LEFT) & (self.days < horizon - 1))
+    def in_view(self, hazards: Array) -> Array:
+        """Each patient's chance of being followed as long as they were."""
+        leavers, (leaving, later) = np.bincount(self._steps, self.is_lost), self._totals(hazards)
+        times, stays = np.flatnonzero(leavers), np.ones(len(leavers))
+        stays[times] = (later[times] / (later + leaving)[times]) ** (leavers[times] / leaving[times])
+        return np.asarray(np.r_[1, np.cumprod(stays)][self._steps] ** hazards)
 
-    def _leaving(self, horizon: int, hazards: Array) -> tuple[Array, Array, Array]:
-        """[horizon]: how many are lost on each day, their total hazard, and that of those who are seen later."""
-        days, is_lost = np.minimum(self.days, horizon), self.is_lost(horizon)
-        leavers, leaving = (np.bincount(days, values * is_lost, horizon + 1)[:-1] for values in (1, hazards))
-        from_day = np.bincount(days, hazards, horizon + 1)[::-1].cumsum()[::-1]
-        return leavers, leaving, from_day[1:]
-
-    def _in_view(self, horizon: int, hazards: Array) -> Array:
-        """Each patient's chance of being followed as long as they were. On one day, events come before leaving."""
-        leavers, leaving, later = self._leaving(horizon, hazards)
-        days, stays = np.flatnonzero(leavers), np.ones(horizon)
-        stays[days] = (later[days] / (later + leaving)[days]) ** (leavers[days] / leaving[days])
-        baseline = np.r_[1, np.cumprod(stays)]
-        return np.asarray(baseline[np.minimum(self.days, horizon - 1)] ** hazards)
-
-    def partial_likelihood(self, horizon: int, log_hazards: Array) -> float:
-        """Cox's, in logs, of who was lost."""
-        is_lost = self.is_lost(horizon)
-        _, leaving, later = self._leaving(horizon, np.exp(log_hazards))
-        return float(np.sum(log_hazards[is_lost] - np.log((later + leaving)[self.days[is_lost]])))
-
-    def status(self, horizon: int, log_hazards: Array) -> Status:
-        """`log_hazards` are each patient's, of leaving."""
-        overall = self._in_view(horizon, np.ones(len(self.days)))
-        chances = np.maximum(self._in_view(horizon, np.exp(log_hazards)), overall / MAX_WEIGHT_RATIO)
-        weights = np.divide(1, chances, out=np.zeros(len(chances)), where=~self.is_lost(horizon))
-        return Status(((self.events == OUTCOME) & (self.days < horizon)).astype(np.int64), weights)
+    def partial_likelihood(self, log_hazards: Array) -> float:
+        """Cox's, in logs."""
+        leaving, later = self._totals(np.exp(log_hazards))
+        return float(np.sum(log_hazards[self.is_lost] - np.log((later + leaving)[self._steps[self.is_lost]])))
 
 
-def _log_hazards(examples: Examples, space: TokenSpace, follow_up: FollowUp, horizon: int) -> Array:
+def status(follow_up: FollowUp, horizon: float, log_hazards: Array) -> Status:
+    """`log_hazards` are each patient's, of leaving."""
+    leaving = _Leaving(follow_up, horizon)
+    overall = leaving.in_view(np.ones(len(log_hazards)))
+    chances = np.maximum(leaving.in_view(np.exp(log_hazards)), overall / MAX_WEIGHT_RATIO)
+    weights = np.divide(1, chances, out=np.zeros(len(chances)), where=~leaving.is_lost)
+    return Status(follow_up.is_case(horizon).astype(np.int64), weights)
+
+
+def _log_hazards(examples: Examples, space: TokenSpace, follow_up: FollowUp, horizon: float) -> Array:
     is_lost = follow_up.is_lost(horizon)
     if min(is_lost.sum(), (~is_lost).sum()) < MIN_LEAVERS:
         return np.zeros(len(examples))
     # Someone whose outcome came early had little time to leave, and says little about leaving.
-    exposure = np.where(follow_up.events == LEFT, 1, np.minimum(follow_up.days + 1, horizon) / horizon)
+    exposure = np.where(follow_up.events == LEFT, 1, np.minimum(follow_up.seen_for / horizon, 1))
     one_site = np.zeros_like(examples.sites)
     leaving = replace(examples, labels=is_lost.astype(np.int64), weights=exposure.astype(np.float32), sites=one_site)
     log_odds = fit_screen(leaving, space).screen.log_odds(examples).astype(float)
     log_odds -= log_odds.mean()
-    slope = max(SLOPES, key=lambda slope: follow_up.partial_likelihood(horizon, slope * log_odds))
+    likelihood = _Leaving(follow_up, horizon).partial_likelihood
+    slope = max(SLOPES, key=lambda slope: likelihood(slope * log_odds))
     return np.asarray(slope * log_odds)
 
 
 def statuses(
-    examples: Examples, space: TokenSpace, follow_up: FollowUp, horizon: int, earlier: Sequence[int] = ()
-) -> dict[int, Status]:
+    examples: Examples, space: TokenSpace, follow_up: FollowUp, horizon: float, earlier: Sequence[float] = ()
+) -> dict[float, Status]:
     """By each of the earlier days, and then by the horizon."""
-    if follow_up.is_lost(horizon)[follow_up.days == follow_up.days.max(initial=0)].any():
-        raise InputError(
-            f"Nobody is followed for the whole --horizon of {horizon:,} days; the longest follow-up is "
-            f"{follow_up.days.max():,}. Choose a shorter horizon."
-        )
+    if not follow_up.reaches(horizon):
+        raise InputError(f"Nobody is followed for the whole --horizon of {period(horizon)}. Choose a shorter horizon.")
     log_hazards = _log_hazards(examples, space, follow_up, horizon)
-    return {day: follow_up.status(day, log_hazards) for day in (*earlier, horizon)}
+    return {day: status(follow_up, day, log_hazards) for day in (*earlier, horizon)}

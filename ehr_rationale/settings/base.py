@@ -1,9 +1,12 @@
 """What every group of settings is made of."""
 
+import datetime as dt
+import numbers
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
 from ehr_rationale.errors import InputError
 
@@ -20,8 +23,30 @@ def as_share(value: Any) -> Any:
     return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
 
 
+def is_in_hours(days: float) -> bool:
+    return isinstance(days, float)
+
+
+def _as_days(value: Any) -> Any:
+    """Whole days are an int. What was given in hours is a float, even where it makes whole days."""
+    if isinstance(value, dt.timedelta):
+        value = value / dt.timedelta(days=1)
+    if isinstance(value, str):
+        if not (found := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*(h|hrs?|hours?|d|days?|)", value.strip().lower())):
+            raise ValueError("give days, such as 30, or hours, such as 12h")
+        if found[2].startswith("h"):
+            return float(found[1]) / 24
+        value = float(found[1])
+    return int(value) if isinstance(value, numbers.Real) and value % 1 == 0 else value
+
+
+def _as_given(days: float) -> int | str:
+    return f"{days * 24:.12g}h" if is_in_hours(days) else int(days)
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Days = Annotated[int, Field(ge=0, le=50_000)]
+Period = Annotated[int | float, Field(ge=0, le=50_000), BeforeValidator(_as_days), PlainSerializer(_as_given)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, BeforeValidator(as_share), Field(gt=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]

@@ -2,21 +2,37 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from ehr_rationale.settings.base import Days, Frozen
+from ehr_rationale.settings.base import Days, Frozen, Period, is_in_hours
 from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Codes, Definitions, Rule, named, rules_under
 
 Age = Annotated[int, Field(ge=0, le=150)]
+
+
+def as_index_time(value: Any) -> Any:
+    """A day, a day with its time, or "none". Midnight is the day itself."""
+    if isinstance(value, str):
+        if value.strip().lower() == "none":
+            return "none"
+        try:
+            value = dt.datetime.fromisoformat(value.strip())
+        except ValueError:
+            raise ValueError("give a day such as 2021-01-31, or a time such as 2021-01-31T12:00") from None
+    if not isinstance(value, dt.datetime):
+        return value
+    if value.tzinfo:
+        raise ValueError("give the time as the records' own clock has it, with no zone")
+    return value if value.time() > dt.time() else value.date()
 
 
 class Design(Frozen):
     """The study: who is in it, from which day, with which history and which outcome."""
 
     outcome: Codes = ()
-    index_date: dt.date | None = None
+    index_date: Annotated[dt.datetime | dt.date | Literal["none"] | None, BeforeValidator(as_index_time)] = None
     index_codes: Codes = ()
     index_every: bool = False
     include: Codes = ()
@@ -26,11 +42,11 @@ class Design(Frozen):
     min_age: Age | None = None
     max_age: Age | None = None
     only_listed: bool = False
-    lookback: Annotated[Days, Field(ge=1)] | None = None
-    gap: Days = 0
-    horizon: Annotated[Days, Field(ge=1)] | None = None
-    time_to_event: bool = False
-    washout: Days | None = None
+    lookback: Period | None = None
+    gap: Period = 0
+    horizon: Period | None = None
+    time_to_event: bool = False  # true wherever there is a horizon
+    washout: Period | None = None
     enrolment_gap: Days = 31
     data_end: dt.date | None = None
     exclude_codes: Codes = ()
@@ -38,12 +54,19 @@ class Design(Frozen):
     split_by: str = "patient"
     split_seed: Annotated[int, Field(ge=0)] = 0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_follow_up(cls, given: Any) -> Any:
+        return given | {"time_to_event": True} if isinstance(given, dict) and given.get("horizon") else given
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if self.time_to_event and self.horizon is None:
             raise ValueError("--time-to-event needs --horizon, the days by which the risk is wanted")
-        if not self.time_to_event and bool(self.outcome) != (self.horizon is not None):
+        if self.outcome and self.horizon is None:
             raise ValueError("--outcome and --horizon (the days in which the outcome counts) go together")
+        if 0 in (self.lookback, self.horizon):
+            raise ValueError("--lookback and --horizon must be longer than 0")
         if self.index_date and self.index_codes:
             raise ValueError("give --index-date or --index-codes, not both")
         if self.index_every and not self.index_codes:
@@ -63,6 +86,19 @@ class Design(Frozen):
         if ANY_CODE in self.codes_under(self.exclude_codes):
             raise ValueError("--exclude-codes leads to *, which would empty every history")
         return self
+
+    @property
+    def index_time(self) -> dt.date | None:
+        """The one for everyone, if there is one."""
+        return self.index_date if isinstance(self.index_date, dt.date) else None
+
+    @property
+    def sets_index(self) -> bool:
+        return bool(self.index_time or self.index_codes)
+
+    @property
+    def has_hours(self) -> bool:
+        return any(is_in_hours(days) for days in (self.lookback, self.gap, self.horizon) if days)
 
     @property
     def listed(self) -> tuple[str, ...]:
@@ -91,7 +127,7 @@ class Design(Frozen):
         return self.index_every and at_discharge
 
     @property
-    def washout_days(self) -> int | None:
+    def washout_days(self) -> float | None:
         """None is any time before the index date."""
         if self.washout is None and self.index_every and self.outcome_recurs:
             return 0

@@ -6,8 +6,8 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.cells.dates import PLACEHOLDERS, PREGNANCY_DAYS, is_slip
-from ehr_rationale.reading.cells.values import MAX_AGE
+from ehr_rationale.reading.cells.dates import is_slip
+from ehr_rationale.reading.records import MAX_AGE, PLACEHOLDERS, PREGNANCY_DAYS
 
 # SAS and Unix count from these days, on which people were also born.
 _EPOCHS = [dt.date(1960, 1, 1), dt.date(1970, 1, 1)]
@@ -15,7 +15,7 @@ _AGE_TOLERANCE, _SUSPECT_AGE = 5, 100
 
 _YEAR = pl.col("birth_year").cast(pl.Int32, strict=False).clip(1, 9999)
 EARLIEST_BIRTH = pl.coalesce("birth", pl.date(_YEAR, 1, 1))
-IS_UNBORN = pl.col("index_date") < EARLIEST_BIRTH
+IS_UNBORN = pl.col("index_date").dt.date() < EARLIEST_BIRTH
 
 
 def _as_number(date: pl.Expr) -> pl.Expr:

@@ -1,140 +1,129 @@
-"""From an extract to a cohort: one streamed pass into shards of whole patients, then the design on each."""
-
-import datetime as dt
+"""From records to a cohort: one streamed pass into shards of whole patients, then the design on each."""
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading import flow
-from ehr_rationale.reading.cells.dates import LAST_DAY
-from ehr_rationale.reading.extract import Extract
-from ehr_rationale.study import checks, follow_up
+from ehr_rationale.reading.records import LAST_DAY, Records
+from ehr_rationale.study import checks, data_end, flow, windows
 from ehr_rationale.study.ages import is_misdated
-from ehr_rationale.study.cohort import LIFE_DATES, READINGS, Cohort
+from ehr_rationale.study.cohort import CODE, LIFE_DATES, READINGS, Cohort
 from ehr_rationale.study.covariates import covariate_facts
 from ehr_rationale.study.definitions import Matcher
 from ehr_rationale.study.eligibility import WORKING, Eligibility
-from ehr_rationale.study.enrolment import enrolment_spans
-from ehr_rationale.study.histories import CODE_BITS, Histories, refuse_long_histories
+from ehr_rationale.study.histories import MAX_CODES, Histories, refuse_long_histories
 from ehr_rationale.study.people import examples_of
 from ehr_rationale.study.purpose import Purpose
-from ehr_rationale.vocab.systems import COVARIATE, KEY
+from ehr_rationale.study.view import View
+from ehr_rationale.vocab.systems import COVARIATE
 
 SHARD_ENTRIES = 1_500_000
-_CODE = [*KEY, "unit"]
 
 
-def build_cohort(extract: Extract, purpose: Purpose, ledger: flow.Flow, expected: str | None = None) -> Cohort:
-    """The splits are as the files give them. `expected` is the ICD system to assume where nothing else settles it."""
-    examples = examples_of(extract, purpose)
+def build_cohort(records: Records, purpose: Purpose, ledger: flow.Flow) -> Cohort:
+    """The splits are as the files give them."""
+    design, examples = purpose.design, examples_of(records, purpose)
     has_index = purpose.finds_index or examples["index_date"].is_not_null().any()
-    is_dated = checks.check_dating(extract, purpose, has_index)
-    checks.check_labels(extract, purpose, examples)
-    patients = _patients(extract, examples)
-    spans = _spans(extract, purpose, has_index, patients)
-    checks.check_settings(extract, purpose, uses_enrolment=spans is not None)
-    codes, entries = _coded_entries(extract, covariate_facts(examples), patients, ledger, expected)
+    checks.check_dating(records, purpose, has_index)
+    checks.check_labels(records, purpose, examples)
+    spans = _spans(records, purpose, has_index)
+    checks.check_settings(records, purpose, uses_enrolment=spans is not None)
+    ledger.open(records)
+    codes, entries = _with_covariates(records, covariate_facts(examples))
 
-    terminology = extract.terminology.pruned(codes)
-    lacking = {name for name, is_there in {"date": is_dated, "death": extract.gives("death")}.items() if not is_there}
-    available = {*entries.collect_schema(), "death"} - lacking
-    matcher = Matcher(purpose.design, codes.filter(pl.col("code_system") != COVARIATE), terminology, available)
+    terminology = records.terminology.pruned(codes)
+    available = set(entries.collect_schema()) - (set() if records.is_dated else {"date"})
+    available |= {"death"} if records.gives("death") else set()
+    matcher = Matcher(design, codes.filter(pl.col("code_system") != COVARIATE), terminology, available)
     births = examples["birth"].count() + examples["birth_year"].count()
-    has_ages = bool(examples["age"].count() or (has_index and births))
-    eligibility = Eligibility(purpose, matcher, spans, has_index, has_ages)
+    eligibility = Eligibility(purpose, matcher, has_index, bool(examples["age"].count() or (has_index and births)))
 
-    entries = entries.drop("index_date") if purpose.sets_index else entries
-    shards = ledger.scratch.partition(entries, patients["shard"][-1] + 1)
-    end = _data_end(purpose, shards, examples, spans)
-    examples = examples.drop("example").join(patients, on="patient_id", maintain_order="left")
+    shard_of = _shard_numbers(records, examples)
+    entries = _with_index(entries, examples, purpose).with_columns(shard=pl.lit(shard_of).gather(pl.col("patient")))
+    shards = ledger.scratch.partition(entries, shard_of[-1] + 1)
+    view = View.of(purpose, matcher, shards, examples, spans)
+    examples = examples.drop("example").with_columns(shard=shard_of.gather(examples["patient"]))
     # Such a table is prepared for a later study, which will need births and deaths.
     awaits_study = not (has_index or purpose.needs_labels or purpose.is_scoring)
     working = [name for name in WORKING if not (awaits_study and name in LIFE_DATES)]
-    builder = _Builder(purpose, codes, _excluded(purpose, matcher), working, ledger, is_large=len(shards) > 1)
+    builder = _Builder(purpose, codes, matcher, working, ledger, is_large=len(shards) > 1)
+    volumes = []
     for shard, members in zip(shards, examples.partition_by("shard", maintain_order=True), strict=True):
         rows = builder.well_dated(shard.collect(), members)
-        builder.add(eligibility.decide(members, rows, end), rows)
-    kept = builder.finish(eligibility)
-    unheld = _unheld(extract, kept) if awaits_study and is_dated and not kept["label"].count() else ()
-    return Cohort(kept, codes, builder.shards, ledger.steps(), is_dated, terminology, extract.plan, unheld)
+        builder.add(eligibility.decide(members, rows, view), rows)
+        volumes.append(data_end.volumes([rows.lazy()], pl.lit(False)))
+    days = data_end.without_strays(pl.concat(volumes).group_by("date").sum().sort("date"))
+    end = design.data_end or days["date"].last()
+    kept = builder.finish(eligibility, view)
+    unheld = _unheld(records, kept) if awaits_study and records.is_dated and not kept["label"].count() else ()
+    assumptions = view.assumptions
+    if has_index and records.undated:
+        assumptions += ("The codes have no dates, so all of them are taken to come before the index date.",)
+    steps = ledger.steps()
+    return Cohort(
+        kept,
+        codes,
+        builder.shards,
+        steps,
+        records.is_dated,
+        terminology,
+        records.plan,
+        design,
+        assumptions,
+        end,
+        unheld,
+    )
 
 
-def _unheld(extract: Extract, kept: pl.DataFrame) -> tuple[str, ...]:
+def _unheld(records: Records, kept: pl.DataFrame) -> tuple[str, ...]:
     """What a study would take from the files, and would not find in their cohort table."""
-    listed = pl.concat([kept.select("patient_id"), *(s.people.select("patient_id") for s in extract.registers)])
-    claimless = listed["patient_id"].n_unique() - kept["patient_id"].n_unique()
-    found = {"enrolment": bool(extract.enrolment), f"the people who have no claim ({claimless:,})": claimless > 0}
+    claimless = records.people["patient_id"].n_unique() - kept["patient_id"].n_unique()
+    found = {
+        "enrolment": records.spans is not None,
+        f"the people who have no claim ({claimless:,})": claimless > 0,
+        "how long each person could be seen": records.gives("seen_until") or records.gives("is_dead"),
+        "the further codings of its rows": "is_alias" in records.events.collect_schema(),
+    }
     return tuple(what for what, is_there in found.items() if is_there)
 
 
-def _patients(extract: Extract, examples: pl.DataFrame) -> pl.DataFrame:
-    """`patient` numbers in id order, cut into shards of like size."""
-    sizes = pl.concat(
-        source.people.select(
-            "patient_id", "rows", entries=pl.col("rows").cast(pl.Int64) * min(len(source.columns.codes), 8)
-        )
-        for source in extract.claims
-    )
-    sizes = sizes.group_by("patient_id").sum()
-    patients = examples.group_by("patient_id", maintain_order=True).len("index_dates").with_row_index("patient")
-    patients = patients.join(sizes, on="patient_id", how="left", maintain_order="left")
+def _shard_numbers(records: Records, examples: pl.DataFrame) -> pl.Series:
+    """For each patient. The shards are of like size."""
+    index_dates = examples["patient"].unique_counts()
     # A prepared cohort repeats a record for each index date.
-    dates = pl.col("index_dates") if any(source.has("index_date") for source in extract.claims) else 1
-    refuse_long_histories(patients.select("patient_id", events=pl.col("rows") // dates))
-    shard = (pl.col("entries").fill_null(0).cum_sum() // SHARD_ENTRIES).rle_id()
-    return patients.select("patient_id", "patient", shard=shard)
+    refuse_long_histories(records.patients.select("patient_id", events=pl.col("rows") // index_dates))
+    return ((records.patients["entries"] + index_dates).cum_sum() // SHARD_ENTRIES).rle_id()
 
 
-def _spans(extract: Extract, purpose: Purpose, has_index: bool, patients: pl.DataFrame) -> pl.DataFrame | None:
+def _spans(records: Records, purpose: Purpose, has_index: bool) -> pl.DataFrame | None:
     """Enrolment that merely came with the files is used only where the design has a window to cover."""
-    is_named = extract.names_enrolment
-    if is_named and not has_index:
-        log.warning("--enrolment does not apply without an index date.")
-    if not has_index or not (is_named or purpose.makes_labels or purpose.design.lookback):
+    is_wanted = records.names_enrolment or purpose.makes_labels or purpose.design.lookback
+    if records.spans is None or not (has_index and is_wanted):
         return None
-    spans = enrolment_spans(extract.enrolment)
-    return None if spans is None else spans.join(patients.drop("shard"), on="patient_id", how="left")
+    spans = records.spans.join(records.patients.select("patient_id", "patient"), on="patient_id")
+    return windows.merged_spans(spans.with_columns(pl.col("end").fill_null(LAST_DAY)), purpose.design.enrolment_gap)
 
 
-def _coded_entries(
-    extract: Extract, covariates: pl.DataFrame, patients: pl.DataFrame, ledger: flow.Flow, expected: str | None
-) -> tuple[pl.DataFrame, pl.LazyFrame]:
-    """The cohort's codes, and every file's entries under their numbers."""
-    spelled = [source.codes(expected) for source in extract.claims]
-    codes = pl.concat(frame.select(_CODE) for frame in (*spelled, covariates))
-    codes = codes.unique().sort(_CODE).with_row_index("code_id")
-    if len(codes) >= 1 << CODE_BITS:
+def _with_covariates(records: Records, covariates: pl.DataFrame) -> tuple[pl.DataFrame, pl.LazyFrame]:
+    """The cohort's codes, and the entries under their numbers."""
+    codes, entries = records.codes, records.events
+    if len(covariates):
+        codes = pl.concat([codes.select(CODE), covariates.select(CODE)]).unique().sort(CODE).with_row_index("code_id")
+        numbers = records.codes.drop("code_id").join(codes, on=CODE, maintain_order="left")["code_id"]
+        entries = entries.with_columns(code_id=pl.lit(numbers).gather(pl.col("code_id")))
+    if len(codes) > MAX_CODES:
         raise InputError(f"The claims have {len(codes):,} distinct codes, too many to be codes. Check --code-columns.")
-    entries = []
-    for file, (source, spellings) in enumerate(zip(extract.claims, spelled, strict=True)):
-        ledger.files.append(source.name)
-        source.account(ledger, file)
-        entries.append(source.entries(file, patients, spellings.join(codes, on=_CODE)))
-    for fault in (flow.NO_ID, flow.BAD_DATE):
-        if ledger.counts[fault]:
-            log.warning("Rows left out for %s: %s%s.", fault, f"{ledger.counts[fault]:,}", ledger.first_rows(fault))
-    if covariates["value"].count() or any("value" in frame.collect_schema() for frame in entries):
-        entries.append(pl.LazyFrame(schema=READINGS))
-    return codes, pl.concat(entries, how="diagonal")
+    if covariates["value"].count() or "value" in entries.collect_schema():
+        entries = pl.concat([entries, pl.LazyFrame(schema=READINGS)], how="diagonal")
+    return codes, entries
 
 
-def _excluded(purpose: Purpose, matcher: Matcher) -> pl.Series:
-    items = purpose.design.exclude_codes
-    if not purpose.is_scoring:
-        matcher.check_codes("exclude-codes", items, is_vital=False)
-    return matcher.codes_matching(purpose.design.codes_under(items))["code_id"]
-
-
-def _data_end(
-    purpose: Purpose, shards: list[pl.LazyFrame], examples: pl.DataFrame, spans: pl.DataFrame | None
-) -> dt.date:
-    design = purpose.design
-    if design.data_end or not purpose.makes_labels:
-        return design.data_end or LAST_DAY
-    only_death = design.counts_death and len(design.codes_under(design.outcome)) == 1
-    deaths = [examples.lazy().select(date="death")] if only_death else []
-    return follow_up.data_end([*shards, *deaths], spans)
+def _with_index(entries: pl.LazyFrame, examples: pl.DataFrame, purpose: Purpose) -> pl.LazyFrame:
+    """Only where a patient has several examples does it matter which of them a row belongs to."""
+    if purpose.sets_index or examples["patient"].is_unique().all():
+        return entries.drop("index_date", "prediction_time", strict=False)
+    index = windows.index_of(entries.collect_schema()).cast(examples["index_date"].dtype)
+    return entries.with_columns(index).drop("prediction_time", strict=False)
 
 
 class _Builder:
@@ -144,12 +133,16 @@ class _Builder:
         self,
         purpose: Purpose,
         codes: pl.DataFrame,
-        excluded: pl.Series,
+        matcher: Matcher,
         working: list[str],
         ledger: flow.Flow,
         is_large: bool,
     ) -> None:
-        self._design, self._codes, self._excluded = purpose.design, codes, excluded
+        design = purpose.design
+        if not purpose.is_scoring:
+            matcher.check_codes("exclude-codes", design.exclude_codes, is_vital=False)
+        self._excluded = matcher.codes_matching(design.codes_under(design.exclude_codes))["code_id"].implode()
+        self._design, self._codes = design, codes
         self._working, self._ledger, self._is_large = working, ledger, is_large
         self._decided: list[pl.DataFrame] = []
         self._kept: list[pl.DataFrame] = []
@@ -163,25 +156,36 @@ class _Builder:
         self._ledger.lose(entries.filter(misdated).lazy().with_columns(reason=pl.lit(flow.MISDATED)), self._is_large)
         return entries.filter(~misdated)
 
+    def _events(self, entries: pl.DataFrame) -> pl.DataFrame:
+        """With `is_excluded`. A row's further codings are no events, but exclude it as its own code would."""
+        entries = entries.with_columns(is_excluded=pl.col("code_id").is_in(self._excluded))
+        if "is_alias" not in entries.columns:
+            return entries
+        is_alias, is_excluded = pl.col("is_alias").fill_null(False), pl.col("is_excluded")
+        if entries["is_excluded"].any():
+            entries = entries.with_columns(is_excluded | (is_excluded & is_alias).any().over("file", "row"))
+        return entries.filter(~is_alias)
+
     def add(self, examples: pl.DataFrame, entries: pl.DataFrame) -> None:
         self._decided.append(examples)
-        histories = Histories(examples, entries, self._design, self._excluded)
+        histories = Histories(examples, self._events(entries), self._design)
         histories.account(self._ledger, self._is_large)
         runs = list(histories.runs(SHARD_ENTRIES * 6 // 5))
         for run in runs:
             first = sum(map(len, self._kept))
             kept = histories.kept[run].drop(*self._working, "patient", strict=False).with_row_index("example", first)
             self._kept.append(kept.with_columns(shard=pl.lit(len(self.shards), pl.UInt32)))
-            covariates = covariate_facts(kept).join(self._codes, on=_CODE)
+            covariates = covariate_facts(kept).join(self._codes, on=CODE)
             events = histories.events(run, first, covariates, self._ledger)
             self.shards.append(self._ledger.scratch.hold(events.lazy(), self._is_large or len(runs) > 1))
 
-    def finish(self, eligibility: Eligibility) -> pl.DataFrame:
+    def finish(self, eligibility: Eligibility, view: View) -> pl.DataFrame:
         ledger, decided = self._ledger, pl.concat(self._decided)
         if count := ledger.counts[flow.MISDATED]:
             where = ledger.first_rows(flow.MISDATED)
             log.warning("Entries left out for a date that is a placeholder or before birth: %s%s.", f"{count:,}", where)
         eligibility.report(decided)
+        view.check(decided)
         lines = {line: count for line, count in eligibility.losses.items() if count or line in eligibility.rules}
         ledger.counts.update({"patients": len(decided), "distinct patients": decided["patient"].n_unique()})
         ledger.patients_lost = lines

@@ -11,13 +11,16 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.settings.definitions import ANY_CODE, DEATH, LIMITS, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
+from ehr_rationale.study import windows
 from ehr_rationale.study.description import listing
 from ehr_rationale.vocab.code_lists import matching, missed_era
 from ehr_rationale.vocab.terminology import Terminology
 
 
 def with_deaths(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.DataFrame:
-    deaths = examples.select("patient", date="death").drop_nulls().unique()
+    died = windows.died_at().cast(windows.MOMENT)
+    deaths = examples.select("patient", date=died.dt.date(), time=died.dt.time()).drop_nulls().unique()
+    deaths = deaths.drop("time") if examples["death"].dtype == pl.Date else deaths
     return pl.concat([entries, deaths], how="diagonal", rechunk=False)
 
 
@@ -88,11 +91,11 @@ class Matcher:
             if others := [unit or "no unit" for unit in passed]:
                 log.warning("%s is in %s, and passes over readings in %s.", where, rule.unit, listing(others, "and"))
 
-    def days(self, items: Sequence[str], claims: pl.DataFrame, as_outcome: bool = False) -> pl.DataFrame:
-        """`patient`, each `day` on which the list is met, and that claim's own `date`, which is a stay's last day."""
-        by_admission = as_outcome and "start_date" in claims.columns
-        dated = claims.with_columns(day=pl.min_horizontal("start_date", "date") if by_admission else "date")
-        return dated.filter(self._meets(items, dated)).select("patient", "day", "date").unique()
+    def moments(self, items: Sequence[str], claims: pl.DataFrame, as_outcome: bool = False) -> pl.DataFrame:
+        """The `patient` of each claim that meets the list, when it `happened` and when it was `known`."""
+        happened, known = windows.happened_at(claims), windows.known_at(claims)
+        dated = claims.with_columns(day=pl.min_horizontal("date", "^start_date$") if as_outcome else "date")
+        return dated.filter(self._meets(items, dated)).select("patient", happened=happened, known=known).unique()
 
     def _meets(self, items: Sequence[str], claims: pl.DataFrame) -> pl.Series:
         code_ids = self.codes_matching(items)["code_id"]
@@ -123,12 +126,23 @@ class Matcher:
             tests.append(("setting", pl.col("setting").is_in(rule.setting)))
         if rule.position:
             tests.append(("position", pl.col("position") <= rule.position))
-        tests += [("value", LIMITS[side](pl.col("value"), limit)) for side, limit in rule.limits.items()]
+        has_bounds = "comparator" in self._available
+        tests += [("value", _keeps_limit(side, limit, has_bounds)) for side, limit in rule.limits.items()]
         if rule.unit:
             spellings = [unit for unit in self._units(rule) if _unit_key(unit) == _unit_key(rule.unit)]
             code_ids = self._codes.filter(pl.col("unit").is_in(spellings))["code_id"]
             tests.append(("code_id", pl.col("code_id").is_in(code_ids.implode())))
         return tests
+
+
+def _keeps_limit(side: str, limit: float, has_bounds: bool) -> pl.Expr:
+    """A bound such as `<60` keeps a limit only if every value that it allows does."""
+    keeps = LIMITS[side](pl.col("value"), limit)
+    if not has_bounds:
+        return keeps
+    inward, comparator = ">" if side in ("above", "at_least") else "<", pl.col("comparator")
+    is_just_past = (pl.col("value") == limit) & (comparator == inward)
+    return (keeps & comparator.is_in([inward, f"{inward}="]).fill_null(True)) | is_just_past
 
 
 def _completing(days: pl.DataFrame, rule: Rule) -> pl.DataFrame:

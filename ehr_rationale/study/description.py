@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ehr_rationale.settings.base import is_in_hours
 from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
 
@@ -21,14 +22,16 @@ def criteria(items: Sequence[str]) -> list[tuple[str, ...]]:
     return [*definitions, plain_codes(items)] if plain_codes(items) else [*definitions]
 
 
-def period(days: int) -> str:
-    """`30 days`, `1 year`, `5 years`."""
+def period(days: float) -> str:
+    """`12 hours`, `30 days`, `1 year`, `5 years`."""
     years = round(days / _YEAR)
-    count, unit = (years, "year") if years and days in range(365 * years, int(_YEAR * years) + 2) else (days, "day")
-    return f"{count:,} {unit}" + ("" if count == 1 else "s")
+    count, unit = (years, "year") if years and 365 * years <= days <= int(_YEAR * years) + 1 else (days, "day")
+    if is_in_hours(days):
+        count, unit = round(days * 24, 4), "hour"
+    return f"{count:,g} {unit}" + ("" if count == 1 else "s")
 
 
-def _the_period(days: int) -> str:
+def _the_period(days: float) -> str:
     return f"the {period(days).removeprefix('1 ')}"
 
 
@@ -85,12 +88,13 @@ def _rule(rule: Rule) -> str:
 
 
 def _index(design: Design) -> str:
-    if design.index_date:
-        return f"The index date is {design.index_date} for everyone."
+    if design.index_time:
+        return f"The index date is {design.index_time} for everyone."
+    when = "the moment of" if design.has_hours else "the day after"
     if design.index_every:
-        return f"A patient has an index date on the day after each record of {_any_of(design.index_codes)}."
+        return f"A patient has an index date for each record of {_any_of(design.index_codes)}: {when} it."
     if design.index_codes:
-        return f"The index date is the day after a patient's first record of {_any_of(design.index_codes)}."
+        return f"The index date is {when} a patient's first record of {_any_of(design.index_codes)}."
     return "Index dates, if any, came with the data."
 
 
@@ -134,7 +138,7 @@ def _history(design: Design) -> list[str]:
     return [f"The history is {span} before the index date{gap}.", *removal]
 
 
-def _outcome(design: Design) -> list[str]:
+def _outcome(design: Design, has_follow_up: bool) -> list[str]:
     if design.horizon is None:
         return ["The labels came with the data."]
     what = _any_of(design.outcome) if design.outcome else "the event given with the data"
@@ -144,7 +148,7 @@ def _outcome(design: Design) -> list[str]:
             "A hospital stay counts as an outcome from its first day, where that is known. "
             "Those who are in such a stay at the index date are left out."
         )
-    if not design.time_to_event:
+    if not has_follow_up:
         return [*sentences, "Those without the outcome who were not followed that long are left out."]
     competing = "" if design.counts_death else " Death without the outcome, where recorded, is a competing event."
     return [*sentences, f"People lost to follow-up count for the time they were seen.{competing}"]
@@ -155,12 +159,12 @@ def _definitions(design: Design) -> list[str]:
     return [f'"{_spoken(name)}" means {"; or ".join(map(_rule, design.definitions[name]))}.' for name in names]
 
 
-def describe_study(design: Design) -> dict[str, list[str]]:
+def describe_study(design: Design, has_follow_up: bool = True) -> dict[str, list[str]]:
     """Sentences under the headings Population, History, Outcome and Definitions. They hold users' text, unescaped."""
     sections = {
         "Population": [_index(design), *_population(design)],
         "History": _history(design),
-        "Outcome": _outcome(design),
+        "Outcome": _outcome(design, has_follow_up),
         "Definitions": _definitions(design),
     }
     return {heading: sentences for heading, sentences in sections.items() if sentences}

@@ -1,6 +1,5 @@
 """Who is in the study: its rules, in the order of the flow table, applied to one shard of patients at a time."""
 
-import datetime as dt
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,19 +8,19 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
-from ehr_rationale.reading import flow
-from ehr_rationale.study import ages, follow_up, windows
+from ehr_rationale.reading.records import LAST_DAY
+from ehr_rationale.study import ages, flow, follow_up, windows
 from ehr_rationale.study.definitions import Matcher, with_deaths
 from ehr_rationale.study.description import criteria, listing
-from ehr_rationale.study.enrolment import covered_to
 from ehr_rationale.study.purpose import Purpose
+from ehr_rationale.study.view import View, is_treated_after_death
 
 # Columns that only deciding needs.
 WORKING = (
-    "birth", "birth_year", "death", "is_listed", "false_birth", "ages_disagree", "covered_to", "first_outcome",
-    "days_seen", "ended_by", "is_followed", "reason",
+    "birth", "birth_year", "is_dead", "seen_until", "is_listed", "false_birth", "ages_disagree", "cutoff",
+    "died_at", "covered_to", "seen_to", "first_outcome", "reason",
 )  # fmt: skip
-IN_STAY = "in a stay with the outcome at the index date"
+UNDER_WAY = "in a stay with the outcome at the index date"
 
 
 class Criterion(NamedTuple):
@@ -38,16 +37,13 @@ class Window(NamedTuple):
     """An inclusion or exclusion rule, and how many days before the index date it looks. None is any time."""
 
     items: Sequence[str]
-    days: int | None
+    days: float | None
     name: str
 
 
 class Eligibility:
-    def __init__(
-        self, purpose: Purpose, matcher: Matcher, spans: pl.DataFrame | None, has_index: bool, has_ages: bool
-    ) -> None:
-        self._purpose, self._design, self._matcher = purpose, purpose.design, matcher
-        self._spans, self._has_index = spans, has_index
+    def __init__(self, purpose: Purpose, matcher: Matcher, has_index: bool, has_ages: bool) -> None:
+        self._purpose, self._design, self._matcher, self._has_index = purpose, purpose.design, matcher, has_index
         self.losses: Counter[str] = Counter()  # by line of the flow table
         self.rules: set[str] = set()
         self._has_outcome = False
@@ -84,42 +80,49 @@ class Eligibility:
             *(Window(items, None, f"{listing(items, 'or')}, ever") for items in at_any_time),
         ]
 
-    def decide(self, examples: pl.DataFrame, entries: pl.DataFrame, data_end: dt.date) -> pl.DataFrame:
+    def decide(self, examples: pl.DataFrame, entries: pl.DataFrame, view: View) -> pl.DataFrame:
         """Each example's index date, age and label, and any `reason` for leaving it out."""
         purpose, design, claims = self._purpose, self._design, with_deaths(entries, examples)
         if self._index:
-            examples = windows.with_index_dates(examples, self._matcher.days(self._index, claims), design.index_every)
+            examples = windows.with_index_dates(examples, self._met(self._index, claims), design)
         ages.refuse_impossible_deaths(examples)
-        # With no outcome to follow, only the history must be covered: today's extract ends before today.
-        until = pl.col("index_date") - pl.duration(days=0 if purpose.makes_labels else 1)
-        examples = ages.with_ages(examples).with_columns(covered_to=covered_to(examples, self._spans, design, until))
+        examples = ages.with_ages(examples).with_columns(cutoff=windows.cutoff(examples))
+        examples = view.with_moments(examples, entries)
         past = list(self._about_the_past(examples, claims))
         if self._outcome:
-            outcomes = self._matcher.days(self._outcome, claims, as_outcome=True)
+            outcomes = self._matcher.moments(self._outcome, claims, as_outcome=True)
             self._has_outcome |= not outcomes.is_empty()
             past.append(Criterion(flow.PREVALENT, windows.is_prevalent(examples, outcomes, design)))
             if design.washout_days is not None and "start_date" in claims.columns:
-                past.append(Criterion(flow.PREVALENT, windows.is_in_stay(examples, outcomes), IN_STAY))
-            examples = examples.with_columns(first_outcome=windows.first_from_index(examples, outcomes))
-        if purpose.makes_labels:
-            examples = follow_up.with_follow_up(examples, design, data_end)
-        elif purpose.labels_from == "follow_up":
-            examples = follow_up.with_given_follow_up(examples, design)
+                past.append(Criterion(flow.PREVALENT, windows.is_under_way(examples, outcomes), UNDER_WAY))
+            examples = examples.with_columns(first_outcome=windows.first_outcome(examples, outcomes))
+        if purpose.labels_from != "label":
+            labelled = follow_up.with_follow_up if purpose.makes_labels else follow_up.with_labels
+            examples = labelled(examples, design.horizon or 0)
         if purpose.keeps_outsiders:
             examples, past = examples.with_columns(outside_study=_first_failed(past)), []
-        return self._with_reasons(examples, [*self._about_presence(examples), *past, *self._about_the_label()])
+        return self._with_reasons(
+            examples, [*self._about_presence(examples, entries, view), *past, self._about_the_label()]
+        )
 
-    def _about_presence(self, examples: pl.DataFrame) -> Iterator[Criterion]:
-        if self._design.only_listed:
+    def _met(self, items: Sequence[str], claims: pl.DataFrame) -> pl.DataFrame:
+        """A stay that is still open has not met anything yet."""
+        met = self._matcher.moments(items, claims)
+        return met.filter(windows.day_of(pl.col("known")).ne_missing(LAST_DAY))
+
+    def _about_presence(self, examples: pl.DataFrame, entries: pl.DataFrame, view: View) -> Iterator[Criterion]:
+        design, makes_labels = self._design, self._purpose.makes_labels
+        if design.only_listed:
             yield Criterion(flow.NOT_LISTED, ~pl.col("is_listed"), rule=flow.NOT_LISTED)
         yield Criterion(flow.NO_INDEX, pl.col("index_date").is_null() & self._has_index)
         yield Criterion(flow.UNBORN, ages.IS_UNBORN)
-        # A prediction made at a time of day has the next day as its index date, and may precede a death that evening.
-        is_timed = pl.col("prediction_time").is_not_null() if "prediction_time" in examples else pl.lit(False)
-        yield Criterion(flow.DEAD, pl.col("death") < pl.col("index_date") - pl.duration(days=is_timed.cast(pl.Int32)))
+        if makes_labels:
+            yield Criterion(flow.UNDATED_DEATH, pl.col("is_dead") & pl.col("death").is_null() & design.counts_death)
+            yield Criterion(flow.TREATED_AFTER_DEATH, is_treated_after_death(examples, entries))
+        yield Criterion(flow.DEAD, pl.col("died_at") < pl.col("cutoff"))
         is_uncovered = pl.col("covered_to").is_null()
-        if self._purpose.makes_labels:
-            to_the_eve = covered_to(examples, self._spans, self._design, pl.col("index_date") - pl.duration(days=1))
+        if makes_labels:
+            to_the_eve = windows.covered_to(examples, view.spans, design, from_index=False)
             yield Criterion(flow.LEFT_AT_INDEX, is_uncovered & to_the_eve.is_not_null())
         yield Criterion(flow.NOT_ENROLLED, is_uncovered)
 
@@ -133,19 +136,17 @@ class Eligibility:
                 yield Criterion(flow.AGE_LIMIT, age.floor() > design.max_age, f"older than {design.max_age}")
 
         def has(window: Window) -> pl.Series:
-            return windows.met_before_index(examples, self._matcher.days(window.items, claims), window.days)
+            return windows.met_before_index(examples, self._met(window.items, claims), window.days)
 
         for window in self._include:
             yield Criterion(flow.NOT_INCLUDED, ~has(window), f"not included: no {window.name}")
         for window in self._exclude:
             yield Criterion(flow.EXCLUDED_BY_RULE, has(window), f"excluded: has {window.name}")
 
-    def _about_the_label(self) -> Iterator[Criterion]:
+    def _about_the_label(self) -> Criterion:
         if self._purpose.labels_from == "label":
-            yield Criterion(flow.NO_LABEL, pl.col("label").is_null() & self._purpose.needs_labels)
-        else:
-            reason = flow.NO_FOLLOW_UP if self._design.time_to_event else flow.NOT_FOLLOWED
-            yield Criterion(reason, ~pl.col("is_followed"))
+            return Criterion(flow.NO_LABEL, pl.col("label").is_null() & self._purpose.needs_labels)
+        return Criterion(flow.NO_FOLLOW_UP, pl.col("label").is_null())
 
     def _with_reasons(self, examples: pl.DataFrame, tests: list[Criterion]) -> pl.DataFrame:
         failed = examples.with_columns(line=_first_failed(tests))["line"]
@@ -157,8 +158,7 @@ class Eligibility:
 
     def report(self, examples: pl.DataFrame) -> None:
         """Once every shard is decided: what the user should know of the examples and the rules."""
-        purpose, horizon = self._purpose, self._design.horizon or 0
-        kept = examples.filter(pl.col("reason").is_null())
+        purpose, kept = self._purpose, examples.filter(pl.col("reason").is_null())
         if not purpose.keeps_outsiders:
             lists = [self._index, self._outcome, *(window.items for window in (*self._include, *self._exclude))]
             self._matcher.report([item for items in lists for item in items])
@@ -175,11 +175,6 @@ class Eligibility:
                 "The cohort keeps %s not in --patients. If that file lists who is in the study, give --only-listed.",
                 counted(unlisted, "patient"),
             )  # fmt: skip
-        if purpose.labels_from != "label" and self._design.time_to_event and len(kept):
-            follow_up.warn_of_short_follow_up(kept, horizon)
-        elif purpose.makes_labels and not self._design.time_to_event:
-            is_eligible = pl.col("reason").is_null() | (pl.col("reason") == flow.NOT_FOLLOWED)
-            follow_up.warn_of_inflation(examples.filter(is_eligible), horizon)
 
 
 def _first_failed(tests: list[Criterion]) -> pl.Expr:

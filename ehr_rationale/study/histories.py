@@ -12,56 +12,53 @@ import polars as pl
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading import flow
-from ehr_rationale.reading.cells.dates import FIRST_DAY
 from ehr_rationale.schema import MAX_EVENTS_PER_PATIENT
 from ehr_rationale.settings.design import Design
+from ehr_rationale.study import flow, windows
 from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS
 
-DAY_BITS, CODE_BITS = 18, 22
+MAX_CODES = 1 << 22
 MAX_EVENTS_OVER_INDEX_DATES = 100_000_000  # in all of one patient's histories
-_END_OF_TIME = (1 << DAY_BITS) - 1
 
 
-def _day_number(column: str) -> pl.Expr:
-    return pl.col(column).cast(pl.Int64) - pl.lit(FIRST_DAY).cast(pl.Int64) + 1
+def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> tuple[pl.DataFrame, Array]:
+    """Sorted by owner, moment and code, with `is_repeat`; and the distinct moments.
 
-
-def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> pl.DataFrame:
-    """Sorted by owner, date, code and time, with `is_repeat`. One packed key sorts much faster than three."""
-    day = owner.cast(pl.Int64) * (1 << DAY_BITS) + _day_number("date").fill_null(0)
-    events = events.with_columns(key=day * (1 << CODE_BITS) + pl.col("code_id"))
+    One `key` sorts much faster than three columns. It has the moment's rank, since the moment itself would not fit.
+    """
+    known = events.select(windows.known_at(events).fill_null(windows.BEGINNING)).to_series()
+    moments = known.unique().sort()
+    place = owner.cast(pl.Int64) * len(moments) + moments.search_sorted(known)
+    events = events.with_columns(key=place * MAX_CODES + pl.col("code_id"))
     identity, ties = ["key"], []
     if "value" in events.columns:
         # Readings with no time of day stay in the file's order, so only one that follows its like is a repeat.
-        place = pl.col("file").cast(pl.UInt64) * (1 << 32) + pl.col("row")
+        row = pl.col("file").cast(pl.UInt64) * (1 << 32) + pl.col("row")
         timed_value = pl.when(pl.col("time") > dt.time()).then("value")
-        ties += [pl.col("time"), timed_value, pl.when(pl.col("value").is_not_null()).then(place)]
-        identity += ["time", "value"]
-    # Of one day's repeats of a code, the one from a stay and in the highest position is kept.
+        ties += [timed_value, pl.when(pl.col("value").is_not_null()).then(row)]
+        identity.append("value")
+    # Of one moment's repeats of a code, the one from a stay and in the highest position is kept.
     ties += [pl.col(name).to_physical() for name in CLAIM_DETAILS if name in events.columns]
     ordered = events.sort("key", *ties, nulls_last=True)
     is_repeat = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in identity)
-    return ordered.with_columns(is_repeat=is_repeat)
+    return ordered.with_columns(is_repeat=is_repeat), moments.to_numpy()
 
 
 class _Ranges:
     """Where each example's windows lie among the sorted entries of its `owner`."""
 
-    def __init__(self, entries: pl.DataFrame, examples: pl.DataFrame, design: Design, excluded: pl.Series) -> None:
-        self._entries = _sorted_once(entries, pl.col("owner"))
+    def __init__(self, entries: pl.DataFrame, examples: pl.DataFrame, design: Design) -> None:
+        self._entries, moments = _sorted_once(entries, pl.col("owner"))
         self._examples, self._is_kept = examples, examples["reason"].is_null().to_numpy()
-        days = self._entries["key"].to_numpy() >> CODE_BITS
-        first_days = examples["owner"].cast(pl.Int64).to_numpy() << DAY_BITS
-        index = examples.select(_day_number("index_date").fill_null(_END_OF_TIME)).to_series().to_numpy()
+        places = self._entries["key"].to_numpy() // MAX_CODES
+        first_places = examples["owner"].cast(pl.Int64).to_numpy() * len(moments)
 
-        def position(day: Array | int) -> Array:
-            return np.asarray(np.searchsorted(days, first_days + np.clip(day, 0, _END_OF_TIME)))
+        def position(moment: Array | int) -> Array:
+            return np.asarray(np.searchsorted(places, first_places + np.searchsorted(moments, moment)))
 
-        self._start, self._index, self._end = position(0), position(index), position(_END_OF_TIME)
-        self._opens = position(index - design.lookback) if design.lookback else self._start
-        self._closes = position(index - design.gap)
-        self._is_excluded = self._entries["code_id"].is_in(excluded.implode()).to_numpy()
+        self._start, self._end = position(windows.BEGINNING), position(windows.END_OF_TIME)
+        self._opens, self._closes, self._index = map(position, windows.history_edges(examples, design))
+        self._is_excluded = self._entries["is_excluded"].to_numpy()
         self._is_repeat = self._entries["is_repeat"].to_numpy() & ~self._is_excluded
         self._usable = np.flatnonzero(~self._is_excluded & ~self._is_repeat)
         self._first = np.searchsorted(self._usable, self._opens[self._is_kept])
@@ -72,7 +69,7 @@ class _Ranges:
         sizes = self.sizes[kept]
         places = np.repeat(self._first[kept] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
         numbers = np.repeat(np.arange(first_example, first_example + len(sizes), dtype=np.uint32), sizes)
-        events: pl.DataFrame = self._entries.drop("key", "is_repeat", "owner")[self._usable[places]]
+        events: pl.DataFrame = self._entries.drop("key", "is_repeat", "is_excluded", "owner")[self._usable[places]]
         return events.with_columns(example=numbers)
 
     def _within(self, starts: Array, ends: Array) -> Array:
@@ -109,20 +106,20 @@ class _Ranges:
 class Histories:
     """The histories of one shard's examples. A row with an `index_date` is that example's; any other, its patient's."""
 
-    def __init__(self, examples: pl.DataFrame, entries: pl.DataFrame, design: Design, excluded: pl.Series) -> None:
+    def __init__(self, examples: pl.DataFrame, entries: pl.DataFrame, design: Design) -> None:
         self.kept = examples.filter(pl.col("reason").is_null())
         self._columns = [name for name in (*EVENTS, *READINGS, *CLAIM_DETAILS) if name in (*entries.columns, "example")]
-        keys = examples.select("patient", "index_date", "reason")
-        carried = [*self._columns[1:], "file", "row"]
+        keys = examples.select("patient", "index_date", "cutoff", "reason")
+        carried = [*self._columns[1:], "file", "row", "is_excluded"]
         self._ranges = []
-        if "index_date" in entries.columns and not keys["patient"].is_unique().all():
+        if "index_date" in entries.columns:
             numbered = keys.with_row_index("owner")
             own = entries.join(numbered, on=["patient", "index_date"]).select("owner", *carried)
-            self._ranges.append(_Ranges(own, numbered, design, excluded))
+            self._ranges.append(_Ranges(own, numbered, design))
             entries = entries.filter(pl.col("index_date").is_null())
         owner = pl.col("patient") - keys["patient"][0]
         pooled = entries.select(*carried, owner=owner)
-        self._ranges.append(_Ranges(pooled, keys.with_columns(owner=owner), design, excluded))
+        self._ranges.append(_Ranges(pooled, keys.with_columns(owner=owner), design))
         self._sizes = np.sum([ranges.sizes for ranges in self._ranges], axis=0)
         self._refuse_long()
 
@@ -155,7 +152,7 @@ class Histories:
         pieces.append(covariates.select(name for name in self._columns if name in covariates.columns))
         events = pl.concat(pieces, how="diagonal")
         if sum(len(piece) > 0 for piece in pieces) > 1 or len(covariates):
-            events = _sorted_once(events, pl.col("example") - first_example)
+            events, _ = _sorted_once(events, pl.col("example") - first_example)
             ledger.lose(events.lazy().filter("is_repeat").with_columns(reason=pl.lit(flow.REPEAT)), large=False)
             events = events.filter(~pl.col("is_repeat"))
         return events.select(self._columns)

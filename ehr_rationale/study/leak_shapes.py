@@ -12,7 +12,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.study.follow_up import LAST_SEEN
+from ehr_rationale.study.follow_up import LEFT
 
 GAPS = (0, 30, 90, 180)
 _PERIODS = 8
@@ -24,7 +24,7 @@ def _comparisons(examples: pl.DataFrame) -> list[Array]:
     if not {"followup_days", "event"} <= set(examples.columns) or examples["followup_days"].has_nulls():
         return [np.arange(len(examples))]
     is_case, days = examples["label"].to_numpy() == 1, examples["followup_days"].to_numpy()
-    is_lost = (examples["event"] == LAST_SEEN).fill_null(False).to_numpy()
+    is_lost = (examples["event"] == LEFT).fill_null(False).to_numpy()
     cases = np.flatnonzero(is_case)[np.argsort(days[is_case])]
     periods = np.array_split(cases, min(_PERIODS, len(cases)))
     return [np.r_[period, np.flatnonzero(~is_case & (~is_lost | (days >= days[period[-1]])))] for period in periods]
@@ -41,7 +41,7 @@ def _shapes(cohort: Cohort, history: pl.DataFrame) -> dict[str, list[Array]]:
     people = cohort.examples.select("index_date").with_row_index("row")
     people = people.join(summaries, on="row", how="left", maintain_order="left")
     shapes = {"history length": [people[name].fill_null(0).to_numpy() for name in ("events", "codes")]}
-    last, index = people["last"].cast(pl.Int32), people["index_date"].cast(pl.Int32)
+    last, index = people["last"].cast(pl.Int32), people["index_date"].dt.date().cast(pl.Int32)
     for name, days in {"last date": last, "days since last claim": index - last, "index date": index}.items():
         if days.count():
             shapes[name] = [days.fill_null(days.median()).to_numpy()]
@@ -68,7 +68,7 @@ def gap_aucs(cohort: Cohort, history: pl.DataFrame, min_per_class: int) -> dict[
     """Honest risk factors fade slowly as the gap widens. A work-up for the outcome vanishes at once."""
     examples = cohort.examples
     labels, is_train = examples["label"].to_numpy(), (examples["split"] == TRAIN).to_numpy()
-    days = (examples["index_date"].gather(history["row"]) - history["first"]).dt.total_days()
+    days = (examples["index_date"].dt.date().gather(history["row"]) - history["first"]).dt.total_days()
     fewest = min(np.bincount(labels[rows], minlength=2).min() for rows in (is_train, ~is_train))
     # A history of hours, or one with nominal dates, would vanish whole.
     if fewest < min_per_class or 4 * (days > GAPS[1]).sum() <= len(history):

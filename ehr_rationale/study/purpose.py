@@ -4,10 +4,13 @@ import datetime as dt
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from ehr_rationale.reading.extract import Extract
-from ehr_rationale.settings.design import Design
+import polars as pl
 
-FOLLOW_UP = ("followup_days", "event")
+from ehr_rationale.reading.records import Records
+from ehr_rationale.settings.design import Design
+from ehr_rationale.study.follow_up import FOLLOW_UP
+
+LabelSource = Literal["claims", "follow_up", "label"]
 
 
 @dataclass(frozen=True)
@@ -15,28 +18,28 @@ class Purpose:
     design: Design
     index_date: dt.date | None  # one for everyone
     finds_index: bool  # from the design's index codes
-    labels_from: Literal["claims", "follow_up", "label"]
+    labels_from: LabelSource
     needs_labels: bool
     is_scoring: bool
 
     @classmethod
-    def training(cls, design: Design, needs_labels: bool) -> Self:
-        labels_from: Literal["claims", "follow_up", "label"] = "follow_up" if design.time_to_event else "label"
-        if design.outcome:
-            labels_from = "claims"
-        return cls(design, design.index_date, bool(design.index_codes), labels_from, needs_labels, is_scoring=False)
+    def training(cls, design: Design, records: Records, needs_labels: bool) -> Self:
+        if design.horizon is None and (horizon := _prepared_horizon(records)):
+            design = Design.model_validate(design.model_dump(exclude_unset=True) | {"horizon": horizon})
+        labels_from: LabelSource = "claims" if design.outcome else "follow_up" if design.horizon else "label"
+        return cls(design, design.index_time, bool(design.index_codes), labels_from, needs_labels, is_scoring=False)
 
     @classmethod
-    def scoring(cls, design: Design, extract: Extract, index_date: dt.date | None, needs_labels: bool) -> Self:
+    def scoring(cls, design: Design, records: Records, index_date: dt.date | None, needs_labels: bool) -> Self:
         """What the new files say comes before the design. Today's patients have no future, and need no label."""
-        labels_from: Literal["claims", "follow_up", "label"] = "label"
-        if needs_labels and design.time_to_event and all(map(extract.gives, FOLLOW_UP)):
+        labels_from: LabelSource = "label"
+        if needs_labels and design.horizon and all(map(records.gives, FOLLOW_UP)):
             labels_from = "follow_up"
-        elif needs_labels and design.outcome and not extract.gives("label"):
+        elif needs_labels and design.outcome and not records.gives("label"):
             labels_from = "claims"
-        has_index = bool(index_date) or extract.gives("index_date")
+        has_index = bool(index_date) or records.gives("index_date")
         if labels_from == "claims" and not has_index:
-            index_date = design.index_date
+            index_date = design.index_time
         finds_index = bool(design.index_codes) and not has_index
         return cls(design, index_date, finds_index, labels_from, needs_labels, is_scoring=True)
 
@@ -52,3 +55,11 @@ class Purpose:
     def keeps_outsiders(self) -> bool:
         """Whether those whom the rules about the past would leave out are kept, and marked."""
         return self.is_scoring and not self.makes_labels
+
+
+def _prepared_horizon(records: Records) -> float | None:
+    """`prepare` writes the horizon beside the follow-up, so that its table is learned from as the claims would be."""
+    if not all(map(records.gives, (*FOLLOW_UP, "horizon_days"))):
+        return None
+    horizons = records.people.select(pl.col("horizon_days").drop_nulls().unique()).to_series()
+    return float(horizons[0]) if len(horizons) == 1 else None

@@ -14,7 +14,7 @@ from ehr_rationale.evaluation.performance import risk_groups
 from ehr_rationale.metrics.calibration import at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.incidence import aalen_johansen
-from ehr_rationale.risk.censoring import FollowUp
+from ehr_rationale.risk.censoring import FollowUp, status
 from ehr_rationale.runs.run import Run
 
 HORIZON = 100_000  # so many days that none is shared, since libraries break ties in different ways
@@ -27,7 +27,7 @@ def survival():
     outcome, leaving = rng.exponential(np.exp(-log_odds)), rng.exponential(1.5, 3000)
     days = np.unique((np.minimum(outcome, leaving) * HORIZON).astype(int), return_index=True)
     follow_up = FollowUp(days[0] + 1, (outcome < leaving)[days[1]].astype(int))
-    return follow_up, expit(log_odds)[days[1]], follow_up.status(HORIZON, np.zeros(len(days[0])))
+    return follow_up, expit(log_odds)[days[1]], status(follow_up, HORIZON, np.zeros(len(days[0])))
 
 
 def test_auc_and_brier_score_agree_with_scikit_survival(survival):
@@ -58,7 +58,7 @@ def test_with_death_competing_the_rate_is_aalen_and_johansens(followed):
     times, incidences = cumulative_incidence_competing_risks(events, days)
     expected = incidences[1][times < 365][-1]
     assert aalen_johansen(days, events == 1, events == 0, 365) == pytest.approx(expected)
-    labels, weights = FollowUp(days, events).status(365, np.zeros(len(days)))
+    labels, weights = status(FollowUp(days, events), 365, np.zeros(len(days)))
     assert np.average(labels, weights=weights) == pytest.approx(expected)
 
 

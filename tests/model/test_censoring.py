@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from ehr_rationale import InputError
-from ehr_rationale.risk.censoring import LEFT, OUTCOME, FollowUp, statuses
+from ehr_rationale.risk.censoring import LEFT, OUTCOME, FollowUp, status, statuses
 from ehr_rationale.tokens.examples import ID
 from tests.model import toys
 
@@ -52,7 +52,7 @@ def test_the_weighted_rate_is_the_true_one_when_half_leave(way):
 
 def test_kaplan_meier_alone_is_too_low_when_the_ill_leave_sooner():
     _, follow_up, true_rate = cohort(WAYS_OF_LEAVING["the ill sooner"], seed=0)
-    assert error(follow_up.status(HORIZON, np.zeros(PATIENTS)), true_rate) < -0.02
+    assert error(status(follow_up, HORIZON, np.zeros(PATIENTS)), true_rate) < -0.02
 
 
 def test_a_horizon_that_nobody_reaches_is_refused():

@@ -50,8 +50,8 @@ def test_omop_with_its_cohort_and_observation_periods(write):
     periods = "person_id,observation_period_start_date,observation_period_end_date"
     write(f"{periods} 1,2008-01-01,2010-12-31 2,2008-01-01,2010-02-01", "omop/observation_period.csv")
     study = prepare(folder, outcome="428", horizon=180)
-    assert events(study) == [("1", "401.9", "2009-01-02")]
-    assert study.cohort.select("label", "sex", "age").row(0) == (1, "male", 69)
+    assert events(study) == [("1", "401.9", "2009-01-02"), ("2", "401.9", "2009-01-02")]
+    assert study.cohort.select("label", "sex", "age").rows() == [(1, "male", 69), (None, "female", 59)]
 
 
 def test_mimic_is_dated_by_discharge(write):

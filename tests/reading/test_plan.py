@@ -116,7 +116,7 @@ def test_a_row_number_is_not_taken_for_the_patient(write, other):
 @pytest.mark.parametrize("names", ["enrollment_start_date,enrollment_end_date", "ELIGEFF,ELIGEND", "DTSTART,DTEND"])
 def test_enrolment_in_the_folder_is_applied(write, names):
     write(f"patient_id,{names} a,2019-01-01,2022-01-01 b,2019-01-01,2021-02-01", "in/members.csv")
-    assert labels(prepare(write(CLAIMS, "in/claims.csv").parent, **STUDY)) == {"a": 1}
+    assert labels(prepare(write(CLAIMS, "in/claims.csv").parent, **STUDY)) == {"a": 1, "b": None}
 
 
 @pytest.mark.parametrize(

@@ -108,21 +108,16 @@ def is_eligible(person, index, design):
 
 
 def follow(person, index, design):
-    """The label, with days and event for a time-to-event study, or None for someone who is left out."""
+    """The label, days and event, or None for someone who is left out."""
     outcomes = [first for first, _ in days_met(person, design["outcome"], as_outcome=True)]
     last_seen = min(LAST, person["enrolled"][1])
-    if not design["time_to_event"]:
-        horizon = range(index, index + design["horizon"])
-        if any(number in horizon for number in outcomes):
-            return (1,)
-        is_alive = person["death"] is None or person["death"] >= horizon[-1]
-        return (0,) if is_alive and last_seen >= horizon[-1] else None
     for today in range(index, last_seen + 1):
         if today in outcomes:
             return int(today - index < design["horizon"]), today - index, 1
         if today == person["death"]:
             return 0, today - index, 2
-    return (0, last_seen - index, 0) if last_seen >= index else None
+    label = 0 if last_seen + 1 >= index + design["horizon"] else None
+    return (label, last_seen - index, 0) if last_seen >= index else None
 
 
 def slowly(person, design):
@@ -151,7 +146,6 @@ def random_design(rng):
         "gap": rng.randint(0, 2),
         "horizon": rng.randint(1, 12),
         "washout": rng.choice([None, 0, 5]),
-        "time_to_event": rng.random() < 0.5,
     }
 
 
@@ -181,7 +175,7 @@ def test_a_study_agrees_with_a_plain_loop(seed, monkeypatch):
     rng = random.Random(seed)
     everyone, design = {f"p{number}": random_person(rng) for number in range(300)}, random_design(rng)
     found = prepare(**frames(everyone), definitions=DEFINITIONS, data_end=day(LAST), **design)
-    result = ["label", "followup_days", "event"] if design["time_to_event"] else ["label"]
+    result = ["label", "followup_days", "event"]
     actual = {
         key: (rows.select(result).row(0), set(rows.drop_nulls("code").select("date", "code").rows()))
         for key, rows in found.cohort.partition_by("patient_id", "index_date", as_dict=True).items()

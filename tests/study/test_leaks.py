@@ -6,8 +6,8 @@ import pytest
 
 from ehr_rationale import LeakError, simulate, train
 from ehr_rationale.api.inputs import Claims
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.settings import resolve
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.leaks import audit_leaks
 
 

@@ -128,5 +128,5 @@ def test_the_commands_run_and_score_nobody_who_is_dead(extract, write, ehr_rat, 
         ehr_rat(command)
     assert "30 days apart" in (tmp_path / "report.html").read_text(encoding="utf-8")
     outside = dict(pl.read_csv("risks.csv", infer_schema=False).select("patient_id", "outside_study").rows())
-    assert (outside["well"], outside["stay"], outside["young"]) == (None, "had the outcome already", "younger than 65")
+    assert (outside["stay"], outside["young"]) == ("had the outcome already", "younger than 65")
     assert "dies" not in outside

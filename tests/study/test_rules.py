@@ -1,8 +1,5 @@
 """What a study says when its rules and the data do not fit, and dates that cannot be right."""
 
-import datetime as dt
-import logging
-
 import numpy as np
 import polars as pl
 import pytest
@@ -10,12 +7,11 @@ from polars.testing import assert_frame_equal
 
 from ehr_rationale import InputError, prepare, simulate
 from ehr_rationale.api.inputs import Claims
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.settings import Settings, resolve
 from ehr_rationale.study import building, histories
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.description import describe_study, outcome_name
-from ehr_rationale.study.follow_up import aalen_johansen
+from ehr_rationale.study.flow import Flow
 
 CLAIMS = "patient_id,date,code a,2020-03-14,I10 a,2021-02-14,I50.9 b,2020-03-15,E11.9 c,2020-03-16,I10"
 ONSET = {"outcome": "I50", "index_date": "2021-01-01", "horizon": 90, "data_end": "2022-01-01"}
@@ -129,48 +125,17 @@ def test_an_outcome_with_a_placeholder_date_is_not_prevalent(caplog):
 
 @pytest.mark.parametrize("stray", ["2099-12-31", "2026-06-30"])
 def test_a_stray_date_does_not_end_the_data(stray, caplog):
-    assert by_patient(prepare(table(f"{CLAIMS} c,{stray},R05"), **ONSET | {"data_end": None})) == {"a": 1}
+    assert by_patient(prepare(table(f"{CLAIMS} c,{stray},R05"), **ONSET | {"data_end": None})) == {
+        "a": 1,
+        "b": None,
+        "c": None,
+    }
     assert "taken to end on 2021-02-14" in caplog.text
 
 
-def test_dates_shifted_whole_into_the_future_are_real():
-    shifted = table(f"{CLAIMS} c,2021-12-01,R05".replace(",20", ",21"))
-    assert by_patient(prepare(shifted, outcome="I50", horizon=90, index_date="2121-01-01")) == {"a": 1, "b": 0, "c": 0}
-
-
-def test_dropping_those_who_leave_is_said_to_inflate_the_rate(caplog):
-    people = simulate(3000, events=10, censored=0.4, censoring_by_illness=0, death_rate=0).patients
-    last_day = pl.col("index_date") + pl.duration(days="followup_days")
-    claims = people.select(
-        "patient_id", date=last_day, code=pl.when(event=1).then(pl.lit("I50")).otherwise(pl.lit("I10"))
-    )
-    spans = people.select("patient_id", start_date=dt.date(2020, 1, 1), end_date=last_day)
-    study = {
-        "patients": people.select("patient_id", "index_date"),
-        "enrolment": spans,
-        "outcome": "I50",
-        "horizon": 365,
-    }
-    labels = by_patient(prepare(claims, **study))
-    (warning,) = [record for record in caplog.records if "inflates" in record.message]
-    _, true, learned = warning.args
-    assert true == pytest.approx(100 * people["true_risk"].mean(), abs=2)
-    assert learned == pytest.approx(100 * np.mean(list(labels.values())))
-    caplog.clear()
-    found = prepare(claims, **study, time_to_event=True)
-    assert by_patient(found, "followup_days") == dict(people.select("patient_id", "followup_days").rows())
-    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
-
-
-def test_aalen_johansen_by_hand():
-    days, events = pl.Series([0, 1, 1, 2, 3, 9]), pl.Series([1, 0, 2, 1, 1, 0])
-    assert aalen_johansen(days, events, horizon=3) == pytest.approx(1 / 6 + (5 / 6) * (4 / 5) / 3)
-
-
-def test_follow_up_columns_make_the_label(caplog):
+def test_follow_up_columns_make_the_label():
     claims = table("patient_id,code,label,followup_days,event a,I10,0,29,1 b,I10,1,30,1 c,I10,1,3,0 d,I10,1,,")
-    assert by_patient(prepare(claims, time_to_event=True, horizon=30)) == {"a": 1, "b": 0, "c": 0}
-    assert "label column" in caplog.text
+    assert by_patient(prepare(claims, horizon=30)) == {"a": 1, "b": 0, "c": None}
     assert by_patient(prepare(claims)) == {"a": 0, "b": 1, "c": 1, "d": 1}
 
 

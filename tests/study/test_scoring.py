@@ -7,9 +7,9 @@ import pytest
 
 from ehr_rationale import InputError, simulate
 from ehr_rationale.api.inputs import Claims
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.settings import resolve
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.splits import with_validation
 from tests.study.test_rules import table
 

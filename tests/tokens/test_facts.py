@@ -9,8 +9,8 @@ import pytest
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.facts.vocabulary import ANY_CODE
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.settings import resolve
+from ehr_rationale.study.flow import Flow
 from ehr_rationale.tokens import examples as names
 
 TODAY = dt.date(2024, 1, 1)

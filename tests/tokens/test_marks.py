@@ -3,9 +3,9 @@ import pytest
 
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.facts.marks import read_marks
-from ehr_rationale.reading.flow import Flow
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.reading import Reading
+from ehr_rationale.study.flow import Flow
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.exports import write_frames
+from ehr_rationale.observer import log
 from ehr_rationale.reading.losses import BAD_DATE, NO_ID, ROW_LOSSES
+from ehr_rationale.reading.records import Records
 from ehr_rationale.reading.scratch import Scratch
 
-__all__ = ["BAD_DATE", "NO_ID"]
 EVENT_LOSSES = MISDATED, PATIENT_LEFT_OUT, TOO_LATE, IN_GAP, TOO_EARLY, EXCLUDED, REPEAT = (
     "placeholder date or before birth", "patient left out", "on or after the index date", "in the gap",
     "before the look-back", "excluded code", "repeat of the same event",
@@ -24,7 +25,9 @@ _OUTSIDE = NO_AGE, AGE_LIMIT, NOT_INCLUDED, EXCLUDED_BY_RULE, PREVALENT = (
     "age unknown", "outside the age limits", "fails an inclusion rule", "meets an exclusion rule",
     "had the outcome already",
 )  # fmt: skip
-_UNLABELLED = NOT_FOLLOWED, NO_FOLLOW_UP, NO_LABEL = "not followed to the horizon", "no follow-up", "no label"
+_UNLABELLED = UNDATED_DEATH, TREATED_AFTER_DEATH, NO_FOLLOW_UP, NO_LABEL = (
+    "died on an unknown day", "care long after the date of death", "no follow-up", "no label",
+)  # fmt: skip
 PATIENT_LOSSES = (*_ABSENT, *_OUTSIDE, *_UNLABELLED)
 REASON = pl.Enum([*ROW_LOSSES, *EVENT_LOSSES, *PATIENT_LOSSES])
 LOST = pl.Schema({"file": pl.UInt32(), "row": pl.UInt32(), "reason": REASON})
@@ -46,12 +49,24 @@ class Flow:
     patients_lost: dict[str, int] = field(default_factory=dict)  # by line of the flow table, in order
     _lost: list[pl.LazyFrame] = field(default_factory=list)
 
+    def open(self, records: Records) -> None:
+        """Takes over the rows that reading left out."""
+        self.files, self.counts["rows"] = records.files, records.rows
+        self._lost.append(records.lost.cast(LOST))
+        self._count_last()
+        for fault in (NO_ID, BAD_DATE):
+            if self.counts[fault]:
+                log.warning("Rows left out for %s: %s%s.", fault, f"{self.counts[fault]:,}", self.first_rows(fault))
+
     def list_lost(self, rows: pl.LazyFrame, large: bool) -> None:
         """For rows that the caller has counted. An event lost with its patient is listed under the patient's reason."""
         self._lost.append(self.scratch.hold(rows.select(*LOST).cast(LOST), large))
 
     def lose(self, rows: pl.LazyFrame, large: bool) -> None:
         self.list_lost(rows, large)
+        self._count_last()
+
+    def _count_last(self) -> None:
         self.counts.update(dict(self._lost[-1].group_by("reason").len().collect(engine="streaming").iter_rows()))
 
     def lost_rows(self) -> pl.LazyFrame:
