@@ -20,7 +20,8 @@ import ehr_rationale
 from benchmarks.results import Results
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.rationales import spans_of
-from ehr_rationale.runs.run import PREDICTIONS, Run
+from ehr_rationale.run_files import PREDICTIONS
+from ehr_rationale.runs.run import Run
 from ehr_rationale.settings import Settings
 from ehr_rationale.text.documents import read_documents
 from ehr_rationale.text.words import marked_words

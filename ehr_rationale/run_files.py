@@ -9,3 +9,4 @@ LOST_ROWS, DOCUMENTS = "lost_rows.csv", "documents.parquet"
 
 # In MODEL, which has a manifest of its own so that it can be copied alone.
 MANIFEST, VOCABULARY, PROFILE, CONFIRMED = "model.json", "vocabulary.parquet", "profile.json", "confirmed.json"
+WEIGHTS, SCORECARD = "weights.safetensors", "scorecard.json"

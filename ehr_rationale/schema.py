@@ -31,6 +31,8 @@ RATIONALE = pl.Struct(
         "values": pl.List(pl.Float64),  # a measurement's readings, in time order
         "typical": pl.Float64,  # its median in training
         "also_recorded_as": pl.List(pl.String),  # other codes in this history that are read as the same
+        "course": pl.String,  # the course of events that it is part of, in this patient's own terms
+        "pattern": pl.String,  # that course's name, which is the same for every patient
     }
 )
 
@@ -47,6 +49,7 @@ PREDICTIONS = pl.Schema(
         "risk_low": pl.Float64(),
         "risk_high": pl.Float64(),
         "outside_study": pl.String(),
+        "caution": pl.String(),
     }
 )
 

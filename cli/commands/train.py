@@ -23,7 +23,8 @@ def train(**arguments: Any) -> None:
     """Train, evaluate and save a run."""
     from ehr_rationale.cli.console import is_main_process, notice
     from ehr_rationale.cli.progress import progress
-    from ehr_rationale.runs.run import LOST_ROWS, Run
+    from ehr_rationale.run_files import LOST_ROWS
+    from ehr_rationale.runs.run import Run
 
     with progress() as observer:
         run = ehr_rationale.train(**arguments, observer=observer)

@@ -15,7 +15,8 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.rationales import jaccard
 from ehr_rationale.observer import log
 from ehr_rationale.reading.sources.tables import Inputs
-from ehr_rationale.runs.run import PREDICTIONS, Run
+from ehr_rationale.run_files import PREDICTIONS
+from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.workspace import RUNS
 from ehr_rationale.schema import TEST
 from ehr_rationale.settings import resolve

@@ -7,19 +7,16 @@ from typing import NamedTuple
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.contest import Contest
+from ehr_rationale.evaluation.baselines import rival_aucs, standings
 from ehr_rationale.evaluation.folds import fold_names, holding_out
 from ehr_rationale.evaluation.scored import FOLD, FOLDS, Scored
 from ehr_rationale.facts.marks import Marks, read_marks
-from ehr_rationale.model.fitting import FactFit
+from ehr_rationale.model.fitting import check_marks, fit
 from ehr_rationale.model.predictions import predictions
-from ehr_rationale.networks.methods.expred import MISSING_MARKS
-from ehr_rationale.networks.training.fitting import fit_method
-from ehr_rationale.networks.training.processes import new_accelerator
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.runs.run import Run
-from ehr_rationale.schema import TEST, TRAIN
+from ehr_rationale.schema import TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import Cohort
 
@@ -33,23 +30,16 @@ class _Tested(NamedTuple):
 def _marks(run: Run, rationales: Input | None) -> Marks | None:
     if rationales is not None:
         return read_marks(rationales, run.cohort, run.card.settings.reading)
-    if run.card.settings.training.method == "expred":
-        raise InputError(MISSING_MARKS)
+    check_marks(run.card.settings, has_marks=False)
     if "marks" in run.summary.get("faithfulness", {}):
         log.warning("The run was trained with marks, which it does not keep. Give --rationales for the folds too.")
     return None
 
 
 def _fit_and_test(cohort: Cohort, settings: Settings, marks: Marks | None) -> _Tested:
-    quiet = Observer()
-    encoded = FactFit.encoded(cohort, settings, quiet, marks, None)
-    with Contest(encoded) as contest:
-        fit = encoded.screened(quiet)
-        method, _ = fit_method(fit.training_input(), new_accelerator(settings.training), quiet)
-        model, tested = fit.model(method), cohort.where(split=TEST)
-        predicted = pl.concat(predictions(model, tested)).with_columns(tested.examples["example"])
-        standings = contest.standings(model.screen)
-    return _Tested(predicted, standings.baselines, standings.validation_aucs)
+    done, tested = fit(cohort, settings, Observer(), marks=marks), cohort.where(split=TEST)
+    predicted = pl.concat(predictions(done.model, tested)).with_columns(tested.examples["example"])
+    return _Tested(predicted, standings(done, TEST), rival_aucs(standings(done, VAL), done.material.part(VAL).labels))
 
 
 def _mean_aucs(folds: list[_Tested]) -> dict[str, float | None]:

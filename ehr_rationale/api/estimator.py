@@ -19,14 +19,11 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.drafts import draft_folder
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts.marks import read_marks
-from ehr_rationale.model.fitting import FactFit
+from ehr_rationale.model.fitting import fit
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.familiarity import check_familiar
 from ehr_rationale.monitoring.profile import Profile
-from ehr_rationale.networks.methods.expred import MISSING_MARKS
-from ehr_rationale.networks.training.fitting import fit_method
-from ehr_rationale.networks.training.processes import new_accelerator
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer
 from ehr_rationale.reading.sources.tables import Input, listed
 from ehr_rationale.runs.models import save_model
 from ehr_rationale.schema import TRAIN, VAL
@@ -57,21 +54,21 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ]
     )
 
-    def fit(self, X: Any, y: ArrayLike | None = None, marks: Input | None = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, marks: Input | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Every row is learned from; a quarter of the patients serve as validation. `marks` is `--rationales`."""
         rows = Rows.of(X)
         settings = self._settings(rows.study)
-        if settings.training.method == "expred" and marks is None:
-            raise InputError(f"{MISSING_MARKS} Here, give them as fit(X, y, marks=...).")
         table = _with_labels(_with_covariates(rows.table, settings), y, settings).with_columns(split=pl.lit(TRAIN))
         cohort = replace(rows, table=table).cohort()
         cohort = replace(cohort, examples=carve_validation(cohort.examples, settings.design.split_seed))
         check_classes(cohort, (TRAIN, VAL))
         check_leaks(cohort, settings.training.allow_leak)
         read = None if marks is None else read_marks(listed(marks)[0], cohort, settings.reading)
-        facts = FactFit.of(cohort, settings, Observer(), read)
-        method, self.history_ = fit_method(facts.training_input(), new_accelerator(settings.training), Observer())
-        self.model_, self.classes_ = facts.model(method), np.array([0, 1])
+        weights = None if sample_weight is None else _weights(sample_weight, len(table))[cohort.examples["row"]]
+        done = fit(cohort, settings, Observer(), marks=read, sample_weight=weights)
+        self.model_, self.history_, self.classes_ = done.model, done.history, np.array([0, 1])
         predicted = pl.concat(predictions(self.model_, cohort)).unique(
             ["patient_id", "index_date"], maintain_order=True
         )
@@ -127,8 +124,6 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     f"The setting {name} shapes X, which was made with {made[name]}. Give it to `histories`."
                 )
         warn_of_idle_settings(chosen, settings)
-        if "audit" in chosen and settings.training.audit:
-            log.warning("The setting audit does not apply: only `train` audits a model.")
         return settings
 
 
@@ -147,6 +142,13 @@ def _labels(y: ArrayLike | None, count: int) -> pl.Series:
     if not np.isin(labels, [0, 1]).all():
         raise InputError("y must be 1 or True for a case, and 0 or False for a control.")
     return pl.Series(labels.astype(np.int8))
+
+
+def _weights(sample_weight: ArrayLike, count: int) -> Array:
+    weights = np.ravel(sample_weight).astype(float)
+    if len(weights) != count or not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise InputError(f"sample_weight needs a number of 0 or more for each of X's {count:,} rows, and not all 0.")
+    return weights
 
 
 def _with_labels(table: pl.DataFrame, y: ArrayLike | None, settings: Settings) -> pl.DataFrame:

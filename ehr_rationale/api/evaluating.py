@@ -19,8 +19,9 @@ from ehr_rationale.evaluation.shortcuts import shortcuts
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
+from ehr_rationale.run_files import BASELINES
 from ehr_rationale.runs.rivals import format_1_risks, load_rivals, read_baselines, read_validation_aucs
-from ehr_rationale.runs.run import BASELINES, Run
+from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import SPLITS, TEST
 from ehr_rationale.study.cohort import Cohort
 

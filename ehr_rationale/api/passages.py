@@ -13,8 +13,9 @@ from ehr_rationale.model.fitted import Model
 from ehr_rationale.reading.sources.frames import Input
 from ehr_rationale.reports.passage import Passage, Phrase
 from ehr_rationale.reports.wording import near_matches
+from ehr_rationale.run_files import DOCUMENTS
 from ehr_rationale.runs.models import load_model
-from ehr_rationale.runs.run import DOCUMENTS, Run
+from ehr_rationale.runs.run import Run
 from ehr_rationale.text.documents import Document, read_documents
 from ehr_rationale.tokens.examples import GROUP, UNIT
 

@@ -12,9 +12,9 @@ from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.api.scoring_options import FOR_CLAIMS, warn_of_unused, warn_without_outcomes
 from ehr_rationale.errors import InputError
 from ehr_rationale.exports import SUFFIXES, check_output, write_frames
+from ehr_rationale.launcher import process_count
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.predictions import predictions, score_examples
-from ehr_rationale.networks.devices import process_count
 from ehr_rationale.observer import Observer
 from ehr_rationale.reading.layouts.meds_predictions import as_predictions
 from ehr_rationale.reading.scratch import Scratch
@@ -72,26 +72,24 @@ def predicted_shards(
 ) -> Iterator[pl.DataFrame]:
     """Each holds whole patients."""
     cohort = read_to_score(run, claims, options, Scratch(), split, all_codes)
-    return predictions(load_model(run.model_folder), cohort, all_codes)
-
-
-def _shared(score_all: Callable[[list[Examples]], list[Scores]], examples: Examples) -> Scores:
-    shares = [examples.take(rows) for rows in np.array_split(np.arange(len(examples)), process_count()) if len(rows)]
-    # A share goes to another process with its own tokens only.
-    return Scores.joined(score_all([share.with_parts([share]) for share in shares]))
+    return predictions(run.model, cohort, all_codes)
 
 
 def _on_every_process(run: Run, all_codes: bool, write: Callable[[Model, Scorer], int]) -> int:
-    from ehr_rationale.networks.training.processes import Workers, new_accelerator
+    from ehr_rationale.networks.training.processes import shared
+    from ehr_rationale.networks.training.team import Team
 
-    accelerator = new_accelerator()
-    model = load_model(run.model_folder, accelerator.device)
-    workers = Workers(accelerator, partial(score_examples, model, all_codes))
-    if not accelerator.is_main_process:
-        workers.serve()
-        return 0
-    with workers.mapping() as score_all:
-        return write(model, partial(_shared, score_all))
+    team = Team.launched()
+    model = load_model(run.model_folder, team.device)
+
+    def score(score_all: Callable[[list[Examples]], list[Scores]], examples: Examples) -> Scores:
+        shares = [examples.take(rows) for rows in np.array_split(np.arange(len(examples)), team.size) if len(rows)]
+        # A share goes to another process with its own tokens only.
+        return Scores.joined(score_all([share.with_parts([share]) for share in shares]))
+
+    return shared(
+        team, partial(score_examples, model, all_codes), lambda score_all: write(model, partial(score, score_all))
+    )
 
 
 def predict_to(
@@ -119,4 +117,4 @@ def predict_to(
             write_frames(frames, out)
             return len(cohort.examples)
 
-    return write(load_model(run.model_folder)) if process_count() == 1 else _on_every_process(run, all_codes, write)
+    return write(run.model) if process_count() == 1 else _on_every_process(run, all_codes, write)

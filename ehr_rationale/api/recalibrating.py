@@ -23,10 +23,11 @@ from ehr_rationale.reading.sources.tables import Inputs
 from ehr_rationale.risk.censoring import Status, statuses
 from ehr_rationale.risk.recalibrating import recalibrated
 from ehr_rationale.risk.recalibration import ENOUGH_CASES
+from ehr_rationale.run_files import COHORT, MODEL, PREDICTIONS, REGRESSION, SUMMARY
 from ehr_rationale.runs.cards import is_format_1, sealed_files
 from ehr_rationale.runs.models import load_model, save_model
 from ehr_rationale.runs.rivals import load_rivals, read_validation_aucs, save_rivals
-from ehr_rationale.runs.run import COHORT, MODEL, PREDICTIONS, REGRESSION, SUMMARY, Run
+from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.workspace import new_run
 from ehr_rationale.schema import TEST, VAL
 from ehr_rationale.settings import resolve

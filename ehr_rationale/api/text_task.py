@@ -17,11 +17,11 @@ from ehr_rationale.networks.devices import chosen_device
 from ehr_rationale.networks.matcher import Matcher
 from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.pretrained import SPARE_POSITIONS, pretrained_config
-from ehr_rationale.networks.training.fitting import TrainingInput
+from ehr_rationale.networks.training.fitting import FitMethod, TrainingInput
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.sources.frames import Input, name_of
 from ehr_rationale.risk.outcome import Outcome
-from ehr_rationale.runs.run import DOCUMENTS, PREDICTIONS
+from ehr_rationale.run_files import DOCUMENTS, PREDICTIONS
 from ehr_rationale.runs.workspace import Workspace
 from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
 from ehr_rationale.settings import Settings
@@ -62,7 +62,16 @@ class TextTask:
     def __init__(self, source: Input, settings: Settings) -> None:
         self._source, self._settings = source, settings
 
-    def read(self, space: Workspace, observer: Observer) -> TrainingInput:
+    def run(self, space: Workspace, observer: Observer, fit_method: FitMethod) -> tuple[Model, dict[str, Any]]:
+        """Writes the run's files, but for the model itself. Returns that, and the run's summary."""
+        method, history = fit_method(self._read(observer), observer)
+        model, validation = self._calibrated(method, observer)
+        rows = [{name: getattr(document, name) for name in SAVED_FIELDS} for document in self._documents]
+        write_frames([pl.DataFrame(rows)], space.path / DOCUMENTS)
+        tested = self._test(model, space, observer) if self._parts[TEST] else {"examples": 0}
+        return model, {"evaluation": tested, "validation": validation, "history": history}
+
+    def _read(self, observer: Observer) -> TrainingInput:
         observer.begin("Reading documents")
         classes, training = self._read_documents(), self._settings.training
         encoder = str(training.network.encoder)
@@ -104,19 +113,6 @@ class TextTask:
             log.warning("The marks are whole sentences, so sentences are selected, in windows of sentence_window.")
         elif asked.text.shortlist or asked.text.matcher or asked.text.sentence_window != TextSettings().sentence_window:
             log.warning("shortlist, matcher and sentence_window do not apply: the marks are not whole sentences.")
-
-    def close(self) -> None:
-        """Nothing runs in the background."""
-
-    def identity(self) -> str:
-        return "\n".join(self._tokenizer.classes)
-
-    def evaluate(self, method: Method, space: Workspace, observer: Observer) -> tuple[Model, dict[str, Any]]:
-        model, validation = self._calibrated(method, observer)
-        rows = [{name: getattr(document, name) for name in SAVED_FIELDS} for document in self._documents]
-        write_frames([pl.DataFrame(rows)], space.path / DOCUMENTS)
-        tested = self._test(model, space, observer) if self._parts[TEST] else {"examples": 0}
-        return model, {"evaluation": tested, "validation": validation}
 
     def _calibrated(self, method: Method, observer: Observer) -> tuple[Model, dict[str, Any]]:
         """The model, and its figures on validation."""

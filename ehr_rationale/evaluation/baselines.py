@@ -1,6 +1,8 @@
 """What the model is measured against: for each example, every rival's score and a weight for censoring."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -13,6 +15,9 @@ from ehr_rationale.rivals.names import CODE_COUNT, INCUMBENT, NAMES
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import Examples, TokenSpace
+
+if TYPE_CHECKING:
+    from ehr_rationale.model.fitting import Fit
 
 
 def follow_up_in(cohort: Cohort, design: Design) -> FollowUp | None:
@@ -53,6 +58,14 @@ def baseline_scores(cohort: Cohort, risks: Mapping[str, Array], weights: Array) 
     columns = {"weight": weights, **risks, INCUMBENT: _incumbent(cohort.examples), CODE_COUNT: _code_counts(cohort)}
     present = {name: pl.Series(values) for name, values in columns.items() if values is not None}
     return cohort.examples.select("example").with_columns(**present)
+
+
+def standings(done: "Fit", split: str) -> pl.DataFrame:
+    """The baselines of one of the splits that a model was fitted with."""
+    material, examples = done.material, done.material.part(split)
+    risks = done.rivals.risks(examples, material.tokenizer.space, done.model.scorecard) if len(examples) else {}
+    cohort = replace(material.cohort, examples=material.cohort.examples[material.rows(split)])
+    return baseline_scores(cohort, risks, examples.weights.astype(float))
 
 
 def rival_aucs(baselines: pl.DataFrame, labels: Array) -> dict[str, float | None]:

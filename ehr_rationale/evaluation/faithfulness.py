@@ -8,10 +8,10 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.results import AtSize, Faithfulness
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.metrics.rationales import overlap
-from ehr_rationale.networks.methods.base import Method
-from ehr_rationale.rivals.audit import Auditor, smuggling
+from ehr_rationale.rivals.audit import Smuggling
 from ehr_rationale.tokens.examples import MARK, Examples
 from ehr_rationale.tokens.ranking import top_tokens
+from ehr_rationale.tokens.rationalizer import Rationalizer
 
 SIZES = (1, 2, 3, 5, 10)
 
@@ -26,9 +26,9 @@ def _against_marks(examples: Examples, kept: Array) -> dict[str, float] | None:
 
 
 def faithfulness(
-    method: Method, examples: Examples, risk: Callable[[Array], Array], auditor: Auditor | None
+    method: Rationalizer, examples: Examples, risk: Callable[[Array], Array], audit: Smuggling | None
 ) -> Faithfulness:
-    """`risk` turns logits into calibrated risks, and `auditor` scores rationales without the model."""
+    """`risk` turns logits into calibrated risks."""
     selection = method.select(examples)
     kept, sizes = selection.kept, examples.total(selection.kept).astype(np.int64)
     risks = risk(method.logits(method.shown(examples, selection)))
@@ -52,6 +52,6 @@ def faithfulness(
         random_rationale_auc=auc_with(top_tokens(examples, np.random.default_rng(0).random(len(kept)), sizes)),
         size_alone_auc=auc(examples.labels, sizes, examples.weights),
         by_size=[at_size(size) for size in SIZES],
-        smuggling=None if auditor is None else smuggling(examples, kept, risks, auditor),
+        smuggling=audit,
         marks=_against_marks(examples, kept),
     )

@@ -9,12 +9,13 @@ from scipy import sparse
 from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.scales import Scale
 from ehr_rationale.facts.vocabulary import FACT, Fact, Hierarchy
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.study.cohort import Cohort, Part
 
 MAX_EXAMPLES = 200_000
 SCALE_READINGS = 20_000  # kept for each measurement
 # A scale needs enough patients that its quantiles are nobody's own values.
-SCALE_PATIENTS = 20
+SCALE_PATIENTS = 2 * MIN_PEOPLE
 
 
 def _carriers(part: Part, under: sparse.csr_array) -> np.ndarray:
@@ -29,20 +30,19 @@ def _sampled_readings(part: Part, codes: pl.DataFrame) -> pl.DataFrame:
     readings = totalled(part.events.drop_nulls("value"), codes)
     readings = readings.with_columns(node=codes["node"].gather(readings["code_id"]))
     patients = part.examples["patient_id"].rle_id().gather(part.examples["example"].search_sorted(readings["example"]))
-    by_node = readings.with_columns(patient=patients).group_by("node")
-    return by_node.agg(pl.col("value").head(SCALE_READINGS), patients=pl.col("patient").n_unique())
+    value, readings = pl.col("value"), readings.with_columns(patient=patients)
+    extremes = readings.group_by("node", "patient").agg(lowest=value.min(), highest=value.max())
+    sampled = readings.group_by("node").agg(value.head(SCALE_READINGS))
+    return sampled.join(extremes.group_by("node").agg("lowest", "highest"), on="node")
 
 
 def _quantiles(samples: list[pl.DataFrame], min_patients: int) -> Iterator[tuple[int, list[float]]]:
-    readings: dict[int, list[np.ndarray]] = {}
-    patients: dict[int, int] = {}
-    for sample in samples:
-        for node, values, count in zip(sample["node"], sample["value"], sample["patients"], strict=True):
-            readings.setdefault(node, []).append(values.to_numpy())
-            patients[node] = patients.get(node, 0) + count
-    for node, count in patients.items():
-        if count >= max(min_patients, SCALE_PATIENTS):
-            yield node, Scale.fit(np.concatenate(readings[node]), count, min_patients).quantiles.tolist()
+    if not samples:
+        return
+    pooled = pl.concat(samples).group_by("node").agg(pl.all().list.explode())
+    for node, values, lowest, highest in zip(*pooled.select("node", "value", "lowest", "highest"), strict=True):
+        if len(lowest) >= max(min_patients, SCALE_PATIENTS):
+            yield node, Scale.fit(*map(pl.Series.to_numpy, (values, lowest, highest)), MIN_PEOPLE).quantiles.tolist()
 
 
 def common_facts(train: Cohort, hierarchy: Hierarchy, min_patients: int) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""A measurement's readings as features: its last, lowest, highest and mean value, and its trend."""
+"""A measurement's readings as features: their level, their extremes, their spread and their trend."""
 
 from collections.abc import Mapping
 
@@ -6,20 +6,12 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.facts.runs import Runs
 from ehr_rationale.facts.scales import Scale
-from ehr_rationale.tokens.examples import HIGHEST, LAST, LOWEST, MEAN, TREND
+from ehr_rationale.tokens.examples import HIGHEST, LAST, LATELY, LOWEST, MEAN, SPREAD, TREND
 from ehr_rationale.vocab.systems import SUMMED
 
-FIRST = "first"
-_VALUE = pl.col("value").drop_nulls()
-# Events are in time order, so the first and last of a group are the earliest and latest.
-SUMMARIES = {
-    FIRST: _VALUE.first(),
-    LAST: _VALUE.last(),
-    LOWEST: _VALUE.min(),
-    HIGHEST: _VALUE.max(),
-    MEAN: _VALUE.mean(),
-}
+LATEST_READINGS = 3  # that count as lately
 
 
 def totalled(events: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
@@ -39,15 +31,35 @@ def plausible(values: pl.Series, tokens: pl.Series, scales: Mapping[int, Scale])
     return values.is_between(pl.Series(low), pl.Series(high)).fill_null(True)
 
 
-def reading_features(units: pl.DataFrame, scales: Mapping[int, Scale]) -> dict[str, Array]:
-    """`units` has SUMMARIES, `token` and `unseen`. A value is never read on another measurement's scale."""
-    values = units.select(*SUMMARIES).to_numpy()
-    scores = np.zeros(values.shape, np.float32)
-    valued = units.with_row_index().filter(pl.col(LAST).is_not_null(), ~pl.col("unseen"))
-    by_token = valued.group_by("token").agg("index")
-    for token, rows in zip(by_token["token"], by_token["index"], strict=True):
-        if token in scales:
-            scores[rows.to_numpy()] = scales[token].scores(values[rows.to_numpy()])
-    features = dict(zip(SUMMARIES, scores.T, strict=True))
-    first = features.pop(FIRST)
-    return features | {TREND: features[LAST] - first}
+def normal_scores(values: Array, tokens: Array, scales: Mapping[int, Scale]) -> Array:
+    """Each value on its token's scale, or NaN if the token has none."""
+    scores = np.full(len(values), np.nan)
+    order = pl.Series(tokens).arg_sort().to_numpy()
+    runs = Runs.of(tokens[order])
+    for start, count in zip(runs.starts, runs.counts, strict=True):
+        rows = order[start : start + count]
+        if (scale := scales.get(tokens[rows[0]])) is not None:
+            scores[rows] = scale.scores(values[rows])
+    return scores
+
+
+def reading_features(
+    values: Array, runs: Runs, tokens: Array, scales: Mapping[int, Scale]
+) -> tuple[dict[str, Array], Array]:
+    """The features of each run of events, and every event's own normal score. `tokens` has one for each run."""
+    owners = np.repeat(np.arange(len(tokens)), runs.counts)
+    every_score = normal_scores(values, tokens[owners], scales)
+    is_read = ~np.isnan(every_score)
+    scores, values, read = every_score[is_read], values[is_read], Runs.of(owners[is_read])
+    measured = owners[is_read][read.starts]
+    is_late = np.repeat(read.ends, read.counts) - np.arange(len(scores)) < LATEST_READINGS
+    found = {
+        LAST: scores[read.ends],
+        LOWEST: read.reduce(np.minimum, scores),
+        HIGHEST: read.reduce(np.maximum, scores),
+        MEAN: normal_scores(read.mean(values), tokens[measured], scales),
+        TREND: scores[read.ends] - scores[read.starts],
+        SPREAD: np.sqrt((read.mean(scores**2) - read.mean(scores) ** 2).clip(min=0)),
+        LATELY: read.reduce(np.add, scores * is_late) / np.minimum(read.counts, LATEST_READINGS),
+    }
+    return {name: np.bincount(measured, own, len(tokens)) for name, own in found.items()}, every_score

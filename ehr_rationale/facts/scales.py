@@ -4,6 +4,7 @@ Ranks make a skewed lab and a bounded score look alike, and leave an outlier no 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -21,10 +22,12 @@ class Scale:
     quantiles: Array  # at SHARES
 
     @classmethod
-    def fit(cls, readings: Array, patients: int, min_patients: int) -> "Scale":
-        """The tails stop `min_patients` short of the ends, so that a shared model names no one's extreme value."""
-        tail = min(0.5, min_patients / patients)
-        return cls(np.quantile(readings, SHARES.clip(tail, 1 - tail)))
+    def fit(cls, readings: Array, lowest: Array, highest: Array, min_patients: int) -> "Scale":
+        """`lowest` and `highest` have each patient's own. A shared model must name no one's extreme value, however
+        often it was measured, so the scale ends at values that `min_patients` people have reached."""
+        tail = min(0.5, min_patients / len(lowest))
+        ends = sorted([np.sort(lowest)[min_patients - 1], np.sort(highest)[-min_patients]])
+        return cls(np.quantile(readings, SHARES.clip(tail, 1 - tail)).clip(*ends))
 
     @property
     def typical(self) -> float:
@@ -37,8 +40,12 @@ class Scale:
         margin = ABSURD_RANGES * (high - low or abs(high) or 1)
         return max(low - margin, 0 if low > 0 else -np.inf), high + margin
 
-    def scores(self, values: Array) -> Array:
-        """A value that many patients share, such as a full Glasgow score, takes the middle of their ranks."""
+    @cached_property
+    def knots(self) -> tuple[Array, Array]:
+        """Rising values, and their scores. One that many share, such as a full Glasgow score, takes their middle."""
         distinct, level = np.unique(self.quantiles, return_inverse=True)
         shares = [(SHARES[level == number][[0, -1]]).mean() for number in range(len(distinct))]
-        return np.asarray(np.interp(values, distinct, np.interp(shares, SHARES, SCORES)))
+        return distinct, np.interp(shares, SHARES, SCORES)
+
+    def scores(self, values: Array) -> Array:
+        return np.where(np.isnan(values), np.nan, np.interp(values, *self.knots))

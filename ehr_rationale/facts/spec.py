@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.settings.base import Frozen
@@ -22,8 +23,8 @@ class Demographics(Frozen):
 
     @classmethod
     def fit(cls, people: pl.DataFrame, min_patients: int) -> "Demographics":
-        counts = people.drop_nulls("sex").group_by("sex").len().sort("len", "sex", descending=True)
-        counts = counts.filter(pl.col("len") >= min_patients).head(2)
+        counts = people.drop_nulls("sex").group_by("sex").agg(pl.len(), patients=pl.col("patient_id").n_unique())
+        counts = counts.filter(pl.col("patients") >= min_patients).sort("len", "sex", descending=True).head(2)
         ages, known_sex = people["age"].drop_nulls(), counts["len"].sum()
         fills_age = 0 < len(ages) > len(people) - ENOUGH_UNKNOWN
         fills_sex = 0 < known_sex > len(people) - ENOUGH_UNKNOWN
@@ -48,16 +49,12 @@ class Demographics(Frozen):
             sexes[~sexes.any(1)] = self.sex_shares
         return context
 
-    def stand_ins(self, age: float | None, sex: str | None) -> list[str]:
-        """Which of "age" and "sex" the model must make up for this patient."""
-        lacks_age = self.usual_age is not None and age is None
-        lacks_sex = self.sex_shares is not None and sex not in self.sexes
-        return ["age"] * lacks_age + ["sex"] * lacks_sex
-
 
 class FactSpec(Frozen):
     timing: Literal["none", "span", "index"]  # undated; dated; or dated before an index date
+    grain: Literal["day", "time"] = "day"  # whether times of day count
     demographics: Demographics
+    concepts: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # each name's list of codes
     thin_below: int  # a history with fewer known facts than this is flagged
     newest_events: int | None = None  # set when tokens are events
     reads_dates: bool = True  # otherwise dates only put the tokens in order

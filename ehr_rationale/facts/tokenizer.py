@@ -1,5 +1,6 @@
 """A cohort as examples: one token for each distinct fact, or for each event as in the paper."""
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts import readings
 from ehr_rationale.facts.census import common_facts
+from ehr_rationale.facts.courses import DAY
 from ehr_rationale.facts.marks import Marks
+from ehr_rationale.facts.runs import by_event, by_fact
 from ehr_rationale.facts.spec import Demographics, FactSpec
 from ehr_rationale.facts.vocabulary import ANY_CODE, FACT, START, WILDCARD, Hierarchy, Vocabulary
 from ehr_rationale.observer import counted, log
@@ -21,8 +24,21 @@ from ehr_rationale.pretraining.vectors import CodeVectors
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.cohort import Cohort, Part
-from ehr_rationale.study.windows import days_before
-from ehr_rationale.tokens.examples import COUNT, RECENCY, SPAN, UNKNOWN, Examples, TokenSpace, ranges, token_columns
+from ehr_rationale.study.windows import days_before, known_at, time_before
+from ehr_rationale.tokens.examples import (
+    COUNT,
+    EVENT_COUNT,
+    FIRST_EVENT,
+    MOMENT,
+    READING,
+    RECENCY,
+    SPAN,
+    UNKNOWN,
+    Examples,
+    TokenSpace,
+    ranges,
+    token_columns,
+)
 from ehr_rationale.tokens.store import TokenStore
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY, SUMMED
 
@@ -33,7 +49,9 @@ THIN_QUANTILE, THIN_CODES = 0.05, 3
 class Encoded:
     people: pl.DataFrame  # a shard of the cohort's examples
     events: pl.DataFrame  # those that were read, with their `fact`
-    units: pl.DataFrame  # a row for each token: example, fact, code_id (the latest recorded), token and unseen
+    units: (
+        pl.DataFrame
+    )  # for each token: example, fact, code_id (the latest recorded), token, unseen and its last event
     examples: Examples
 
 
@@ -43,13 +61,18 @@ def _few_codes(train: Cohort) -> int:
     return int(np.clip(counts.quantile(THIN_QUANTILE) or 0, 1, THIN_CODES))
 
 
+def _has_times(train: Cohort) -> bool:
+    events = next(train.parts()).events
+    return "time" in events.columns and bool((events["time"] > dt.time()).any())
+
+
 def _spec(train: Cohort, settings: Training) -> FactSpec:
-    if train.is_dated and not train.has_index_dates:
-        log.warning("There is no index date, so every event counts and the model cannot tell recent from old.")
     chosen, systems = settings.facts, set(train.codes["code_system"]) & set(DIAGNOSES)
     return FactSpec(
         timing="none" if not train.is_dated else "index" if train.has_index_dates else "span",
-        demographics=Demographics() if chosen.codes_only else Demographics.fit(train.examples, chosen.min_patients),
+        grain="time" if _has_times(train) else "day",
+        demographics=Demographics() if chosen.codes_only else Demographics.fit(train.examples, chosen.fewest),
+        concepts=settings.scorecard.concepts,
         thin_below=_few_codes(train),
         newest_events=settings.network.window if chosen.token_per == "event" else None,
         reads_dates=not chosen.codes_only,
@@ -90,7 +113,7 @@ class CodeTokenizer:
     def fit(cls, cohort: Cohort, settings: Training, pretrained: CodeVectors | None = None) -> "CodeTokenizer":
         train = cohort.where(split=TRAIN)
         spec = _spec(train, settings)
-        nodes = common_facts(train, Hierarchy(cohort.terminology, spec.shares_eras), settings.facts.min_patients)
+        nodes = common_facts(train, Hierarchy.of(cohort.codes, cohort.terminology, spec), settings.facts.fewest)
         if settings.facts.codes_only:
             nodes = nodes.drop("quantiles")
         if pretrained is not None:
@@ -122,20 +145,19 @@ class CodeTokenizer:
 
     def look_up(self, cohort: Cohort) -> pl.DataFrame:
         """The cohort's codes, each with its `fact`, its `token` and whether it is `unseen`."""
-        hierarchy = Hierarchy(cohort.terminology, self.spec.shares_eras)
+        hierarchy = Hierarchy.of(cohort.codes, cohort.terminology, self.spec)
         return cohort.codes.hstack(self.vocabulary.look_up(cohort.codes.select(FACT), hierarchy))
 
     def encode(self, cohort: Cohort, marks: Marks | None = None) -> Iterator[Encoded]:
         codes, absurd, unread = self.look_up(cohort), Counter[str](), 0
         for part in cohort.parts():
             events = self._plausible(part, codes, marks)
-            if len(events) < len(part.events):
+            if len(events) < len(part.events) and "value" in part.events.columns:
                 absurd += _counts_by_code(part.events, codes) - _counts_by_code(events, codes)
             if (newest := self.spec.newest_events) is not None:
                 is_recent = events.select(pl.int_range(pl.len(), 0, -1).over("example") <= newest).to_series()
                 events, unread = events.filter(is_recent), unread + int((~is_recent).sum())
-            units = self._units(events, codes)
-            yield Encoded(part.examples, events, units, self._examples(part.examples, units))
+            yield self._encoded(part.examples, events, codes)
         if absurd:
             count, commonest = counted(absurd.total(), "reading"), ", ".join(code for code, _ in absurd.most_common(3))
             log.warning("Leaving out %s far beyond any value seen in training, chiefly of %s.", count, commonest)
@@ -147,9 +169,14 @@ class CodeTokenizer:
         lengths = []
 
         def chunks() -> Iterator[dict[str, Array]]:
-            for encoded in self.encode(cohort, marks):
-                lengths.append(encoded.examples.lengths)
-                yield dict(encoded.examples.store.columns)
+            events_before = 0
+            for examples in (encoded.examples for encoded in self.encode(cohort, marks)):
+                lengths.append(examples.lengths)
+                columns = dict(examples.store.columns)
+                if examples.event_store is not None:
+                    columns |= {FIRST_EVENT: columns[FIRST_EVENT] + events_before, **examples.event_store.columns}
+                    events_before += len(examples.event_store)
+                yield columns
 
         store = TokenStore.of(chunks(), folder)
         return self._with_people(store, np.concatenate(lengths), cohort.examples)
@@ -158,6 +185,10 @@ class CodeTokenizer:
         events = (
             part.events.with_columns(mark=pl.lit(UNKNOWN, pl.Int8)) if marks is None else marks.applied(part.events)
         )
+        if self.spec.grain == "day" and "time" in events.columns:
+            events = events.sort("example", "date", "code_id", maintain_order=True)
+            if "value" not in events.columns:
+                events = events.unique(["example", "date", "code_id"], maintain_order=True)
         events = events.with_columns(fact=codes["fact"].gather(events["code_id"]))
         if not self.space.has_readings:
             return events
@@ -168,41 +199,66 @@ class CodeTokenizer:
         is_exempt = (codes["unseen"] | (codes["code_system"] == SUMMED)).gather(events["code_id"])
         return events.filter(is_plausible | is_exempt)
 
-    def _units(self, events: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
-        is_by_event = self.spec.newest_events is not None
-        summaries = {"earliest": pl.col("date").min(), "latest": pl.col("date").max(), COUNT: pl.len()}
+    def _counted(self, events: pl.DataFrame, codes: pl.DataFrame) -> pl.DataFrame:
+        """The events that count, each with its place among all of them."""
+        events = events.with_row_index()
         if self.space.has_readings:
-            events, summaries = readings.totalled(events, codes), summaries | readings.SUMMARIES
-        if not is_by_event and codes["fact"].is_duplicated().any():
-            # Two codes that are read as one count once on a day that has both.
-            is_latest = pl.col("code_id") == pl.col("code_id").max().over("example", "date", "fact")
+            events = readings.totalled(events, codes)
+        if self.spec.newest_events is not None:
+            return events
+        when = ["example", "date", *["time"] * (self.spec.grain == "time" and "time" in events.columns)]
+        if codes["fact"].is_duplicated().any():
+            # Two codes that are read as one count once where both were recorded together.
+            is_latest = pl.col("code_id") == pl.col("code_id").max().over(*when, "fact")
             events = events.with_columns(pl.col("mark").max().over("example", "fact")).filter(is_latest)
-        groups = events.with_row_index().group_by("example", "fact", *["index"] * is_by_event)
-        units = groups.agg(pl.col("code_id").last(), pl.col("mark").max(), **summaries)
-        units = units.sort("index") if is_by_event else units.sort("example", "latest", "code_id")
-        return units.hstack(codes.select("token", "unseen")[units["code_id"]])
+        return events
 
-    def _timing(self, people: pl.DataFrame, units: pl.DataFrame) -> dict[str, Array]:
-        unknown = np.full(len(units), UNKNOWN)
-        if self.spec.timing == "none" or not self.spec.reads_dates:
-            return {RECENCY: unknown, SPAN: unknown, COUNT: np.ones(len(units))}
+    def _moments(self, events: pl.DataFrame, people: pl.DataFrame) -> Array:
+        """Seconds from the index time, or from 1970 where the model takes none. NaN for an undated event."""
+        is_timed = self.spec.grain == "time"
+        if self.spec.timing == "index":
+            return (
+                (-(time_before if is_timed else days_before)(events, people).cast(pl.Float64) * DAY).round().to_numpy()
+            )
+        since_1970 = known_at(events) // 1_000_000 if is_timed else pl.col("date").cast(pl.Int64) * DAY
+        return events.select(since_1970.cast(pl.Float64)).to_series().to_numpy()
 
-        def days(later: pl.Series, earlier: pl.Series) -> Array:
-            return (later - earlier).dt.total_days().fill_null(UNKNOWN).to_numpy()
-
-        before = days_before(units.select("example", date="latest"), people).fill_null(UNKNOWN).to_numpy()
-        recency = before if self.spec.timing == "index" else unknown
-        return {RECENCY: recency, SPAN: days(units["latest"], units["earliest"]), COUNT: units[COUNT].to_numpy()}
-
-    def _examples(self, people: pl.DataFrame, units: pl.DataFrame) -> Examples:
-        owners = people["example"].search_sorted(units["example"]).to_numpy()
-        lengths = np.bincount(owners, minlength=len(people))
-        places = ranges(np.zeros_like(lengths), lengths)
-        features = self._timing(people, units)
+    def _encoded(self, people: pl.DataFrame, read: pl.DataFrame, codes: pl.DataFrame) -> Encoded:
+        events, is_by_event = self._counted(read, codes), self.spec.newest_events is not None
+        order, runs = by_event(events) if is_by_event else by_fact(events)
+        units = events.select("example", "fact", "code_id", "index")[order[runs.ends]]
+        units = units.hstack(codes.select("token", "unseen")[units["code_id"]])
+        unknown, tokens = np.full(len(units), UNKNOWN), units["token"].to_numpy()
+        features, dated = {RECENCY: unknown, SPAN: unknown, COUNT: np.ones(len(units))}, {}
+        if self.spec.timing != "none" and self.spec.reads_dates:
+            dated[MOMENT] = self._moments(events, people)[order]
+            first, last = (runs.reduce(how, dated[MOMENT]) / DAY for how in (np.fmin, np.fmax))
+            recency = np.nan_to_num(-last, nan=UNKNOWN) if self.spec.timing == "index" else unknown
+            features = {RECENCY: recency, SPAN: np.nan_to_num(last - first, nan=UNKNOWN), COUNT: runs.counts}
         if self.space.has_readings:
-            features |= readings.reading_features(units, self.vocabulary.scales)
-        tokens = token_columns(units["token"].to_numpy(), places, places, units["mark"].to_numpy(), **features)
-        return self._with_people(TokenStore(tokens), lengths, people)
+            # A value is never read on another measurement's scale.
+            own = np.where(units["unseen"].to_numpy(), ANY_CODE, tokens)
+            found, scores = readings.reading_features(
+                events["value"].to_numpy()[order], runs, own, self.vocabulary.scales
+            )
+            features |= found
+            dated |= {READING: scores.astype(np.float32)} if dated else {}
+        # Tokens go by their latest event.
+        in_order = units["index"].arg_sort().to_numpy()
+        lengths = np.bincount(people["example"].search_sorted(units["example"]).to_numpy(), minlength=len(people))
+        places, marks = (
+            ranges(np.zeros_like(lengths), lengths),
+            runs.reduce(np.maximum, events["mark"].to_numpy()[order]),
+        )
+        features = {name: values[in_order] for name, values in features.items()}
+        columns = token_columns(tokens[in_order], places, places, marks[in_order], **features)
+        if dated:
+            columns |= {
+                FIRST_EVENT: runs.starts[in_order],
+                EVENT_COUNT: runs.counts[in_order].astype(np.int32),
+                **dated,
+            }
+        return Encoded(people, read, units[in_order], self._with_people(TokenStore(columns), lengths, people))
 
     def _with_people(self, tokens: TokenStore, lengths: Array, people: pl.DataFrame) -> Examples:
         sites = (

@@ -1,6 +1,8 @@
 """Token ids for facts, fitted on training patients alone."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +10,16 @@ import polars as pl
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.scales import Scale
+from ehr_rationale.facts.spec import FactSpec
+from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.eras import equivalent
-from ehr_rationale.vocab.systems import KEY
+from ehr_rationale.vocab.systems import HIERARCHICAL, ICD9CM, KEY, Code
 from ehr_rationale.vocab.terminology import Terminology
 
 PAD, START, WILDCARD, ANY_CODE = range(4)
 RESERVED = ("[PAD]", "[CLS]", "[WILDCARD]", "[ANY]")
+CONCEPT = "CONCEPT"  # the system of a fact that a review made of several codes
+LONG_NAME = 45  # characters
 # One test in two units is two facts.
 FACT = [*KEY, "unit"]
 Fact = tuple[str, str, str]
@@ -27,13 +33,33 @@ TABLE = pl.Schema(
 )
 
 
+def named_by(codes: pl.DataFrame, patterns: Sequence[str], terminology: Terminology, shares_eras: bool) -> pl.Series:
+    """Which of the codes a list names, as they were recorded or as they are read."""
+    found = matching(codes, patterns, terminology)
+    if not shares_eras or ICD9CM not in codes["code_system"]:
+        return found
+    rows = [equivalent(*code) for code in codes.select(KEY).iter_rows()]
+    return found | matching(pl.DataFrame(rows, schema=KEY, orient="row"), patterns, terminology)
+
+
 @dataclass(frozen=True)
 class Hierarchy:
     terminology: Terminology
     shares_eras: bool = True
+    concept_of: Mapping[Code, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, codes: pl.DataFrame, terminology: Terminology, spec: FactSpec) -> "Hierarchy":
+        concept_of: dict[Code, str] = {}
+        for name, patterns in spec.concepts.items():
+            members = codes.filter(named_by(codes, patterns, terminology, spec.shares_eras))
+            concept_of = dict.fromkeys(members.select(KEY).iter_rows(), name) | concept_of
+        return cls(terminology, spec.shares_eras, concept_of)
 
     def path(self, system: str, code: str, unit: str) -> list[Fact]:
         """What a recorded code is read as, and then the broader things that it is a kind of."""
+        if (concept := self.concept_of.get((system, code))) is not None:
+            return [(CONCEPT, concept, unit)]
         node = equivalent(system, code) if self.shares_eras else (system, code)
         return [(*node, unit), *((*above, "") for above in self.terminology.nearest_ancestors(*node))]
 
@@ -51,7 +77,8 @@ class Vocabulary:
         lineage = [[token] for token in range(len(RESERVED))]
         lineage += [named._known(hierarchy.path(*fact)) for fact in table.select(FACT)[len(RESERVED) :].rows()]
         titles = pl.Series([terminology.describe(*code) for code in table.select(KEY).iter_rows()], dtype=pl.String)
-        table = table.with_columns(description=pl.coalesce("description", titles), lineage=pl.Series(lineage))
+        own_name = pl.when(code_system=CONCEPT).then("code")
+        table = table.with_columns(description=pl.coalesce(own_name, "description", titles), lineage=pl.Series(lineage))
         return cls(table.cast(TABLE))
 
     def flattened(self) -> "Vocabulary":
@@ -96,6 +123,16 @@ class Vocabulary:
             known = self._in_known_unit(*own)
             rows.append((facts.setdefault(own, len(facts)), self._known([known, *above])[0], known not in self._ids))
         return pl.DataFrame(rows, schema={"fact": pl.UInt32, "token": pl.Int32, "unseen": pl.Boolean}, orient="row")
+
+    def name(self, token: int) -> str:
+        """Short enough for a sentence. An ICD title loses its asides and, if it is long, its qualifiers."""
+        system, code, description = self.table.select(*KEY, "description").row(token)
+        if system not in HIERARCHICAL or not description:
+            return str(description or code)
+        title = re.sub(r"^Encounter for | ?[(\[].*?[)\]]|, (un|not |site ).*", "", description)
+        while len(title) > LONG_NAME and (cut := re.match(r"(.{12,})(,| with| after| for| due| and| in) ", title)):
+            title = cut[1]
+        return title
 
     def lineage(self) -> Array:
         """[tokens, depth]: each token, then its ancestors, then padding."""

@@ -30,20 +30,28 @@ class DroppedFact(Frozen):
     """A fact whose effect differed between sites, and that the model therefore never reads."""
 
     token: int
-    effects: dict[str, float | None]  # log odds at each site; None where too few patients had it
+    effects: dict[str, float | None]  # log odds at each site where enough patients had it
+
+
+# What reads the shown facts besides the scorecard: nothing, the encoder, a paper's method, or an older run's selector.
+Network = Literal["none", "encoder", "method", "selector"]
 
 
 class Card(Frozen):
     kind: Literal["codes", "text"]
     settings: Settings
     spec: FactSpec | None = None
+    network: Network = "method"
+    encoder_gain: float | None = None  # in AUC on validation, whether or not it was kept; None if it was not tried
+    is_taught: bool = False  # the scorecard was fitted to the rivals' risks
+    assumptions: tuple[str, ...] = ()  # what the risks take for granted, and the data could not show
     classes: tuple[str, ...] = ("control", "case")
     outcome: Outcome = Outcome()
     recalibration: Recalibration | None = None
     dropped: tuple[DroppedFact, ...] = ()
     # Pairs of tokens that travel together so closely that the data cannot say which of them is the reason.
     twins: tuple[tuple[int, int], ...] = ()
-    failed_audit: bool = False
+    failed_audit: bool = False  # no such model is saved any more, but one can be opened
     has_queries: bool = False  # every training document had one
     versions: dict[str, str] = Field(default_factory=_versions)
 

@@ -1,22 +1,25 @@
 """A trained model, in memory."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.model.card import Card
-from ehr_rationale.networks.methods.base import Method
-from ehr_rationale.scorecard.screen import Screen
-from ehr_rationale.text.words import TextTokenizer
+from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.tokens.examples import Examples
+from ehr_rationale.tokens.rationalizer import Rationalizer
+
+if TYPE_CHECKING:
+    from ehr_rationale.text.words import TextTokenizer
 
 
 @dataclass(frozen=True)
 class Model:
     card: Card
-    tokenizer: CodeTokenizer | TextTokenizer
-    method: Method
-    screen: Screen | None = None
+    tokenizer: "CodeTokenizer | TextTokenizer"
+    method: Rationalizer  # the scorecard itself, where there is no network
+    scorecard: Scorecard | None = None
 
     @property
     def codes(self) -> CodeTokenizer:
@@ -25,11 +28,11 @@ class Model:
         return self.tokenizer
 
     @property
-    def words(self) -> TextTokenizer:
-        if not isinstance(self.tokenizer, TextTokenizer):
+    def words(self) -> "TextTokenizer":
+        if isinstance(self.tokenizer, CodeTokenizer):
             raise InputError("This run was trained on claims. Give it --cohort, or choose another --run.")
         return self.tokenizer
 
-    def screened(self, examples: Examples) -> Examples:
+    def applied(self, examples: Examples) -> Examples:
         """The tokenizer's examples, as the method takes them."""
-        return examples if self.screen is None else self.screen.applied(examples)
+        return examples if self.scorecard is None else self.scorecard.applied(examples)

@@ -1,171 +1,168 @@
-"""Fitting a model of facts: what comes before its networks, and after them."""
+"""The one `fit` for patients' records, which `train`, the estimator and cross-validation all call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
+from scipy.special import expit
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.errors import InputError, TrainingError
 from ehr_rationale.facts.marks import Marks
-from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.review import Review
+from ehr_rationale.model.candidates import Candidate, networks, scorecards
 from ehr_rationale.model.card import Card, DroppedFact
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.networks.blueprint import Blueprint
-from ehr_rationale.networks.devices import threads_for
-from ehr_rationale.networks.methods.base import Method
-from ehr_rationale.networks.training.fitting import TrainingInput
+from ehr_rationale.model.material import Material
 from ehr_rationale.observer import Observer
-from ehr_rationale.pretraining.vectors import CodeVectors
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.risk.calibrating import Expected, fit_outcome
-from ehr_rationale.risk.censoring import FollowUp, statuses
-from ehr_rationale.schema import TEST, TRAIN, VAL
-from ehr_rationale.scorecard.fitting import Screening, fit_screen
+from ehr_rationale.risk.outcome import Outcome
+from ehr_rationale.rivals.audit import Auditor, Smuggling, smuggling
+from ehr_rationale.rivals.contest import in_background
+from ehr_rationale.rivals.fitted import Rivals
+from ehr_rationale.schema import TEST, VAL
+from ehr_rationale.scorecard.fitting import Fitted, fit_scorecard
 from ehr_rationale.scorecard.twins import twins
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.examples import Examples, Splits
 
-CALIBRATION_EXAMPLES = 50_000
-# The screen's opinion weighs as much as the labels of a cohort with this many cases.
-ANCHOR_CASES = 1500
-EARLIER_SHARES = (0.25, 0.5, 0.75)  # of the horizon
-MIN_SITE_PATIENTS = 11
+if TYPE_CHECKING:
+    from ehr_rationale.networks.training.fitting import FitMethod
 
-
-def follow_up_of(people: pl.DataFrame) -> FollowUp:
-    return FollowUp(people["followup_days"].to_numpy(), people["event"].to_numpy())
-
-
-def _with_censoring(
-    examples: Examples, cohort: Cohort, tokenizer: CodeTokenizer, horizon: int
-) -> tuple[Examples, dict[int, float]]:
-    """Weights for the training and validation examples, and the share of their cases that came by earlier days."""
-    rows = np.flatnonzero(cohort.examples["split"] != TEST)
-    days = sorted({round(share * horizon) for share in EARLIER_SHARES} - {0, horizon})
-    found = statuses(examples.take(rows), tokenizer.space, follow_up_of(cohort.examples).take(rows), horizon, days)
-    rates = {day: np.average(status.labels, weights=status.weights) for day, status in found.items()}
-    weights = np.zeros(len(examples), np.float32)
-    weights[rows] = found[horizon].weights
-    return replace(examples, weights=weights), {day: float(rates[day] / max(rates[horizon], 1e-9)) for day in days}
+CALIBRATION_EXAMPLES, AUDIT_EXAMPLES = 50_000, 10_000
+MISSING_MARKS = (
+    "--method expred learns from marked rationales, and none were given. Give --rationales FILE (patient_id and code, "
+    "or a list of codes; `marks=` in the estimator), or use --method causal, which needs none."
+)
 
 
 @dataclass(frozen=True)
-class FactFit:
-    """Everything that is learned without gradients."""
+class Fit:
+    model: Model
+    material: Material
+    rivals: Rivals
+    audit: Smuggling | None
+    history: list[dict[str, Any]]  # a record of each epoch
 
-    cohort: Cohort
-    settings: Settings
-    tokenizer: CodeTokenizer
-    examples: Examples  # the whole cohort's, screened
-    screening: Screening | None
-    earlier: dict[int, float]  # with follow-up times, the share of cases that came by some days before the horizon
 
-    @classmethod
-    def of(
-        cls,
-        cohort: Cohort,
-        settings: Settings,
-        observer: Observer,
-        marks: Marks | None = None,
-        folder: Path | None = None,
-    ) -> "FactFit":
-        return cls.encoded(cohort, settings, observer, marks, folder).screened(observer)
+def alone(*arguments: Any, **named: Any) -> Any:
+    """Trains a network on this process. Torch is imported only if one is wanted."""
+    from ehr_rationale.networks.training.fitting import fit_method
 
-    @classmethod
-    def encoded(
-        cls, cohort: Cohort, settings: Settings, observer: Observer, marks: Marks | None, folder: Path | None
-    ) -> "FactFit":
-        """As far as the screen. Given a folder, tokens wait there and not in memory."""
-        training = settings.training
-        earlier: dict[int, float] = {}
-        observer.begin("Encoding histories")
-        pretrained = CodeVectors.load(Path(training.facts.pretrained)) if training.facts.pretrained else None
-        tokenizer = CodeTokenizer.fit(cohort, training, pretrained)
-        examples = tokenizer.examples(cohort, folder, marks)
-        if settings.design.time_to_event:
-            observer.begin("Allowing for people who left")
-            examples, earlier = _with_censoring(examples, cohort, tokenizer, settings.design.horizon or 0)
-        return cls(cohort, settings, tokenizer, examples, None, earlier)
+    return fit_method(*arguments, **named)
 
-    def screened(self, observer: Observer) -> "FactFit":
-        training = self.settings.training
-        if not training.screen:
-            return self
-        observer.begin("Screening facts")
-        train, val = self.splits
-        screening = fit_screen(train, self.tokenizer.space, val, training.necessity.raising_only)
-        return replace(self, examples=screening.screen.applied(self.examples), screening=screening)
 
-    def rows(self, split: str) -> Array:
-        rows = np.flatnonzero(self.cohort.examples["split"] == split)
-        return self.rows(TRAIN) if split == VAL and not self.examples.weights[rows].any() else rows
+def check_marks(settings: Settings, has_marks: bool) -> None:
+    if settings.training.method == "expred" and not has_marks:
+        raise InputError(MISSING_MARKS)
 
-    @property
-    def splits(self) -> Splits:
-        """Those whose outcome was seen."""
-        parts = (self.examples.take(self.rows(split)) for split in (TRAIN, VAL))
-        return Splits(*(part.take(part.weights > 0) for part in parts))
 
-    def training_input(self) -> TrainingInput:
-        training, space, splits = self.settings.training, self.tokenizer.space, self.splits
-        if self.screening is None:
-            return TrainingInput(splits, Blueprint.new(training, space))
-        cases = np.bincount(splits.train.labels, minlength=2).min()
-        anchor = ANCHOR_CASES / (ANCHOR_CASES + cases) if training.anchor else 0
-        guided = Splits(*(self._guided(part, self.screening, anchor) for part in splits))
-        return TrainingInput(guided, Blueprint.new(training, space, splits.train, self.screening.screen.interactions))
-
-    @staticmethod
-    def _guided(examples: Examples, screening: Screening, anchor: float) -> Examples:
-        """The networks start from each site's own rate, so that they need not learn it from its habits.
-
-        Their labels are drawn towards the screen's risk: the fewer the cases, the less noise is left to fit.
-        """
-        targets = (1 - anchor) * examples.labels + anchor * screening.risks(examples)
-        offsets = examples.offsets + screening.site_shifts(examples)
-        return replace(examples, offsets=offsets, targets=targets.astype(np.float32))
-
-    def model(self, method: Method) -> Model:
-        """With the trained method, calibrated."""
-        rows, splits = self.rows(VAL), self.splits
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:CALIBRATION_EXAMPLES])
-        val, screen = self.examples.take(rows), self.screening.screen if self.screening else None
-        with threads_for(self.settings.training.network):
-            shown = method.rationales(val)
-            logits = method.logits(shown)
-        training_share = len(splits.train) / (len(splits.train) + len(val))
-        outcome = fit_outcome(
-            logits,
-            val,
-            shown,
-            base_rate=float(sum(p.weights @ p.labels for p in splits) / sum(p.weights.sum() for p in splits)),
-            prevalence=self.settings.training.prevalence,
-            screen=screen,
-            expected=Expected(self.screening.risks(val), training_share) if self.screening else None,
-            earlier=self.earlier,
-        )
-        card = Card(
-            kind="codes",
-            settings=self.settings,
-            spec=self.tokenizer.spec,
-            outcome=outcome,
-            dropped=self._dropped(),
-            twins=tuple(twins(splits.train, self.tokenizer.space)) if screen else (),
-        )
-        return Model(card, self.tokenizer, method, screen)
-
-    def _dropped(self) -> tuple[DroppedFact, ...]:
-        if self.screening is None or not self.screening.shortcuts:
-            return ()
-        names = self.cohort.examples["site"].fill_null("").unique().sort()
-        return tuple(
-            DroppedFact(
-                token=shortcut.node,
-                effects={
-                    name: None if np.isnan(effect) or carriers < MIN_SITE_PATIENTS else round(float(effect), 2)
-                    for name, effect, carriers in zip(names, shortcut.effects, shortcut.carriers, strict=False)
-                },
+def fit(
+    cohort: Cohort,
+    settings: Settings,
+    observer: Observer,
+    *,
+    marks: Marks | None = None,
+    sample_weight: Array | None = None,
+    assumptions: tuple[str, ...] = (),
+    folder: Path | None = None,
+    fit_method: "FitMethod" = alone,
+) -> Fit:
+    """Learns from the training split and chooses on validation. Given a folder, tokens wait there and not in memory."""
+    check_marks(settings, marks is not None)
+    material, training = Material.of(cohort, settings, observer, marks, sample_weight, folder), settings.training
+    splits, space, is_default = material.splits, material.tokenizer.space, training.recipe == "necessity"
+    review, fitted = Review.of(material.tokenizer, cohort, training.scorecard), None
+    with in_background(splits, space, training) as rivals:
+        if training.screen:
+            observer.begin("Fitting the scorecard")
+            fitted = fit_scorecard(
+                splits,
+                space,
+                review,
+                raising_only=training.scorecard.raising_only,
+                with_courses=is_default,
+                teacher=lambda examples: rivals().taught(examples, space),
             )
-            for shortcut in self.screening.shortcuts
+        recipe = (splits, space, training, fit_method, observer)
+        for candidate in scorecards(fitted, *recipe) if is_default and fitted else networks(fitted, *recipe):
+            observer.begin("Calibrating")
+            card = _card(candidate, fitted, material, settings).model_copy(update={"assumptions": assumptions})
+            model = Model(card, material.tokenizer, candidate.method, candidate.scorecard)
+            observer.begin("Auditing the rationales")
+            audit = _audit(model, material, rivals()) if training.audit and training.method != "full" else None
+            if audit is None or not audit.fires:
+                return Fit(model, material, rivals(), audit, candidate.history)
+    raise TrainingError(
+        "The model failed its audit, so it was not saved: which facts it shows tells more than the facts do. "
+        "Use the default method, or a larger --budget. To study this model all the same, add --resume --no-audit."
+    )
+
+
+def _outcome(candidate: Candidate, fitted: Fitted | None, material: Material, prevalence: float | None) -> Outcome:
+    scorecard, splits, whole = candidate.scorecard, material.splits, material.part(VAL).sample(CALIBRATION_EXAMPLES)
+    val = whole if scorecard is None else scorecard.applied(whole)
+    shown = candidate.method.rationales(val)
+    training_share = len(splits.train) / (len(splits.train) + len(val))
+    return fit_outcome(
+        candidate.method.logits(shown),
+        val,
+        shown,
+        base_rate=float(
+            sum(part.weights @ part.labels for part in splits) / sum(part.weights.sum() for part in splits)
+        ),
+        prevalence=prevalence,
+        scorecard=scorecard,
+        expected=fitted and Expected(expit(fitted.log_odds(whole)), training_share),
+        earlier=material.earlier,
+    )
+
+
+def _card(candidate: Candidate, fitted: Fitted | None, material: Material, settings: Settings) -> Card:
+    card = Card(
+        kind="codes",
+        settings=settings,
+        spec=material.tokenizer.spec,
+        network=candidate.network,
+        encoder_gain=candidate.encoder_gain,
+        outcome=_outcome(candidate, fitted, material, settings.training.prevalence),
+    )
+    if fitted is None:
+        return card
+    pairs = tuple(twins(fitted.scorecard, material.splits.train, material.tokenizer.space))
+    return card.model_copy(
+        update={"dropped": _dropped(fitted, material), "twins": pairs, "is_taught": fitted.is_taught}
+    )
+
+
+def _dropped(fitted: Fitted, material: Material) -> tuple[DroppedFact, ...]:
+    """A site at which too few had the fact is not named."""
+    if not fitted.shortcuts:
+        return ()
+    names = material.cohort.examples["site"].fill_null("").unique().sort()
+    return tuple(
+        DroppedFact(
+            token=shortcut.node,
+            effects={
+                name: round(float(effect), 2)
+                for name, effect, carriers in zip(names, shortcut.effects, shortcut.carriers, strict=False)
+                if carriers >= MIN_PEOPLE and not np.isnan(effect)
+            },
         )
+        for shortcut in fitted.shortcuts
+    )
+
+
+def _audit(model: Model, material: Material, rivals: Rivals) -> Smuggling:
+    """On the test patients or, where there are none, on validation."""
+    held_out = material.part(TEST if len(material.rows(TEST)) else VAL).sample(AUDIT_EXAMPLES)
+    courses = model.scorecard.courses if model.scorecard else ()
+    auditor = Auditor.of(rivals, material.tokenizer.space, courses, material.splits.val.sample(CALIBRATION_EXAMPLES))
+    examples = model.applied(held_out)
+    selection = model.method.select(examples)
+    risks = model.card.outcome.risk(model.method.logits(model.method.shown(examples, selection)))
+    found = smuggling(held_out, selection.kept, risks, auditor.read)
+    # Where there is nothing to pass on, passing shows nothing.
+    return found if model.card.outcome.beats_chance else found._replace(fires=False, verdict="inconclusive")

@@ -25,7 +25,6 @@ class Batch:
     marks: Tensor  # [B, U] or UNKNOWN
     noise: Tensor  # [B, U, 2] uniform, drawn with the batch so that it does not depend on the process
     labels: Tensor  # [B]
-    targets: Tensor  # [B]
     weights: Tensor  # [B]
     offsets: Tensor  # [B]
     context: Tensor  # [B, CONTEXT]
@@ -96,7 +95,6 @@ def collate(examples: Examples, rng: np.random.Generator | None = None) -> Batch
         marks=torch.from_numpy(marks),
         noise=torch.from_numpy(rng.random(shape, np.float32) if rng else np.full(shape, 0.5, np.float32)),
         labels=torch.from_numpy(examples.labels),
-        targets=torch.from_numpy(examples.targets),
         weights=torch.from_numpy(examples.weights),
         offsets=torch.from_numpy(examples.offsets),
         context=torch.from_numpy(examples.context),

@@ -27,11 +27,6 @@ def chosen_device() -> torch.device:
     return torch.device(name)
 
 
-def process_count() -> int:
-    """As `accelerate launch` and `torchrun` give it."""
-    return int(os.environ.get("WORLD_SIZE", "1"))
-
-
 @contextmanager
 def threads_for(network: NetworkSettings) -> Iterator[None]:
     """A narrow network's matrices are too small to share, and a second thread would only spin."""

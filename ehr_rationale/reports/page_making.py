@@ -15,7 +15,8 @@ from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
 from ehr_rationale.reports.wording import cautions, names_outcome, risk_of
-from ehr_rationale.runs.run import CONFIRMED, Run
+from ehr_rationale.run_files import CONFIRMED
+from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.scorecard.design import ROUTINE_SHARE

@@ -9,9 +9,9 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import level_shift, platt
 from ehr_rationale.metrics.discrimination import Ranking
 from ehr_rationale.risk.outcome import Outcome, log_odds
-from ehr_rationale.scorecard.chance import evidence_weights
-from ehr_rationale.scorecard.screen import Screen
-from ehr_rationale.tokens.examples import ID, SCORE, Examples
+from ehr_rationale.scorecard.scorecard import Scorecard
+from ehr_rationale.tokens.examples import SCORE, Examples
+from ehr_rationale.tokens.sampling import evidence_weights
 
 CHANCE_SCORE = 2.33  # one model in a hundred that knows nothing passes
 OTHER_RATE_SCORE = 3.0  # standard errors
@@ -42,11 +42,11 @@ def _beats_chance(scores: Array, val: Examples) -> bool:
     return bool(cases and controls and (auc - 0.5) / np.sqrt((1 / cases + 1 / controls) / 12) > CHANCE_SCORE)
 
 
-def _unexplained(screen: Screen, val: Examples, shown: Examples, risks: Array) -> float:
+def _unexplained(scorecard: Scorecard, val: Examples, shown: Examples, risks: Array) -> float:
     """What the facts left out would add, how unsure that is, and the error of the calibration itself."""
 
     def sums(part: Examples) -> Array:
-        return np.array([part.total(part.column(SCORE)), part.total(screen.variances[part.column(ID)])])
+        return np.array([part.total(part.column(SCORE)), scorecard.uncertainty(part)])
 
     terms, variances = np.concatenate([sums(block) for block in val.blocks()], axis=1) - sums(shown)
     return float(terms.var() + variances.mean() + 2 / max(1e-9, val.weights @ (risks * (1 - risks))))
@@ -59,7 +59,7 @@ def fit_outcome(
     *,
     base_rate: float,
     prevalence: float | None,
-    screen: Screen | None,
+    scorecard: Scorecard | None,
     expected: Expected | None,
     earlier: Mapping[int, float],
 ) -> Outcome:
@@ -82,6 +82,6 @@ def fit_outcome(
         base_rate=prevalence or base_rate,
         percentiles=tuple(percentiles.tolist()),
         earlier=tuple(zip(earlier, np.maximum.accumulate(shifts).clip(max=0).tolist(), strict=True)),
-        unexplained=None if screen is None else _unexplained(screen, val, shown, risks),
+        unexplained=None if scorecard is None else _unexplained(scorecard, val, shown, risks),
         beats_chance=_beats_chance(risks, val),
     )

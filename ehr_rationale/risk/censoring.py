@@ -1,7 +1,7 @@
 """Weights under which the patients whose outcome was seen stand for those who left before the horizon.
 
 Each is weighted by the inverse of their chance of staying in view. People leave for reasons, their illness among
-them, so that chance comes from a Cox model on a screen fitted to who leaves; where nothing tells who does, it is
+them, so that chance comes from a Cox model on a scorecard fitted to who leaves; where nothing tells who does, it is
 Kaplan-Meier's. A death from another cause is an outcome seen: that patient will never be a case.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
-from ehr_rationale.scorecard.fitting import fit_screen
+from ehr_rationale.scorecard.fitting import plain_log_odds
 from ehr_rationale.study.description import period
 from ehr_rationale.study.follow_up import LEFT, OUTCOME, FollowUp
 from ehr_rationale.tokens.examples import Examples, TokenSpace
@@ -73,7 +73,7 @@ def _log_hazards(examples: Examples, space: TokenSpace, follow_up: FollowUp, hor
     exposure = np.where(follow_up.events == LEFT, 1, np.minimum(follow_up.seen_for / horizon, 1))
     one_site = np.zeros_like(examples.sites)
     leaving = replace(examples, labels=is_lost.astype(np.int64), weights=exposure.astype(np.float32), sites=one_site)
-    log_odds = fit_screen(leaving, space).screen.log_odds(examples).astype(float)
+    log_odds = plain_log_odds(leaving, space).astype(float)
     log_odds -= log_odds.mean()
     likelihood = _Leaving(follow_up, horizon).partial_likelihood
     slope = max(SLOPES, key=lambda slope: likelihood(slope * log_odds))

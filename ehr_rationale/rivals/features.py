@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.scorecard.bases import FADING_DAYS, context_bases
-from ehr_rationale.tokens.examples import COUNT, ID, READINGS, RECENCY, SPAN, UNKNOWN, Examples, TokenSpace
+from ehr_rationale.scorecard.curves import YEAR, baseline_curves
+from ehr_rationale.tokens.examples import COUNT, ID, READINGS, RECENCY, SPAN, UNKNOWN, VARIATION, Examples, TokenSpace
 
 # A fact that nearly everyone has, such as a routine test, is there whether or not a rationale shows it.
 ROUTINE_SHARE = 0.9
@@ -82,7 +82,7 @@ class Features:
     @cached_property
     def _fading(self) -> sparse.csr_array:
         recency = self.examples.column(RECENCY)
-        return self._summed(np.exp(-recency / FADING_DAYS) * (recency != UNKNOWN)) @ self._under
+        return self._summed(np.exp(-recency / YEAR) * (recency != UNKNOWN)) @ self._under
 
     def _onsets(self) -> sparse.csr_array:
         """Days since a fact was first seen or, with no index date, from its first date to its last."""
@@ -95,21 +95,26 @@ class Features:
         sizes = np.log1p(np.c_[self.examples.lengths, self.examples.total(self.examples.column(COUNT))])
         return Block(_dense(sizes / 2).values, np.full(2, self.space.unknown))
 
-    @cached_property
-    def _readings(self) -> list[sparse.csr_array]:
+    def _readings(self, names: tuple[str, ...]) -> list[sparse.csr_array]:
         """Normal scores, so a test that was not done counts as typical. A fact with several tokens takes their mean."""
         if not self.space.has_readings:
             return []
         shares = _mapped(self._tokens, 1 / self._tokens.data)
-        return [self._summed(self.examples.column(name)).multiply(shares) for name in READINGS]
+        return [self._summed(self.examples.column(name)).multiply(shares) for name in names]
 
     @cached_property
     def _vectors(self) -> list[Block]:
         return [] if self.space.vectors is None else [_dense(self._tokens @ self.space.vectors * VECTOR_SCALE)]
 
-    def _bent_readings(self) -> Iterator[Block]:
+    def _hours(self) -> list[Block]:
+        """How few hours ago each measurement was last taken."""
+        recency = self.examples.column(RECENCY)
+        is_today = self.space.has_readings & (recency != UNKNOWN) & (recency < 1)
+        return [self._by_node(self._summed(np.exp(-4 * recency.clip(min=0)) * is_today))]
+
+    def _bent_readings(self, names: tuple[str, ...]) -> Iterator[Block]:
         """A line that can turn at the median and bend in each tail."""
-        for scores in self._readings:
+        for scores in self._readings(names):
             values = scores.data
             for curve in (values / 2, np.abs(values) / 2, (values - 1).clip(min=0), (-1 - values).clip(min=0)):
                 bent = _mapped(scores, curve).copy()
@@ -125,13 +130,15 @@ class Features:
         repeats = _mapped(self._counts, np.log(self._counts.data) / 2).copy()
         repeats.eliminate_zeros()
         occurrences = (self._kinds.sign(), repeats, _mapped(self._fading, self._fading.data.clip(max=1)))
-        context = _dense(context_bases(self.examples.context))
-        return [context, self._sizes, *map(self._by_node, occurrences), *self._bent_readings(), *self._vectors]
+        context = _dense(baseline_curves(self.examples.context))
+        first = [context, self._sizes, *map(self._by_node, occurrences), *self._bent_readings(READINGS), *self._vectors]
+        return [*first, *self._bent_readings(VARIATION), *self._hours()]
 
     def plain(self) -> list[Block]:
         """Everything as it is, for trees."""
         occurrences = map(self._by_node, (self._counts, self._fading, self._onsets()))
-        return [_dense(self.examples.context), self._sizes, *occurrences, *map(Block, self._readings), *self._vectors]
+        levels, variation = (map(Block, self._readings(names)) for names in (READINGS, VARIATION))
+        return [_dense(self.examples.context), self._sizes, *occurrences, *levels, *self._vectors, *variation]
 
     def is_routine(self, blocks: list[Block]) -> Array:
         """[columns]: true for those that say how much was recorded, or describe the occurrence of a routine fact."""

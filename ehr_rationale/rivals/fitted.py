@@ -11,27 +11,19 @@ from ehr_rationale.rivals.names import REGRESSION, RICH_REGRESSION, SCREEN, TREE
 from ehr_rationale.rivals.problem import Checkpoint, Rows
 from ehr_rationale.rivals.regression import Regression, fit_regression
 from ehr_rationale.rivals.trees import Trees, fit_trees
-from ehr_rationale.scorecard.screen import Screen
+from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import Examples, Splits, TokenSpace
+from ehr_rationale.tokens.sampling import bounded
 
-MAX_EXAMPLES, MAX_TOKENS = 100_000, 1_200_000
 PRIOR_CASES = 5
 
 
-def _carry_on() -> None:
-    """The checkpoint of a fit that nothing stops."""
-
-
 def _bounded(examples: Examples) -> Examples:
-    """A sample of bounded size that spares the rarer class, weighted to stand for the whole."""
-    size = min(MAX_EXAMPLES, MAX_TOKENS / max(1, examples.lengths.mean()))
-    counts = np.bincount(examples.labels, minlength=2)
-    room = np.maximum(size / 2, size - counts[::-1])
-    chances = np.minimum(1, room / np.maximum(counts, 1))[examples.labels]
-    is_drawn = np.random.default_rng(0).random(len(examples)) < chances
-    weights = (examples.weights / chances)[is_drawn]
-    return replace(examples.take(is_drawn), weights=weights / weights.mean())
+    """Weighted to stand for the whole."""
+    sample, chances = bounded(examples)
+    weights = sample.weights / chances[sample.labels]
+    return replace(sample, weights=weights / weights.mean())
 
 
 def _site_offsets(train: Examples) -> Array:
@@ -52,10 +44,10 @@ class Rivals:
     shift: float  # from the training sample's log odds to those at --prevalence
 
     @classmethod
-    def fit(cls, splits: Splits, space: TokenSpace, settings: Training, checkpoint: Checkpoint = _carry_on) -> "Rivals":
+    def fit(cls, splits: Splits, space: TokenSpace, settings: Training, checkpoint: Checkpoint) -> "Rivals":
         """Like the model, each starts from a site's own rate in training, and is not told the site afterwards."""
         train, val = (Features(_bounded(part), space) for part in splits)
-        site_offsets, fewest = _site_offsets(splits.train), settings.facts.min_patients
+        site_offsets, fewest = _site_offsets(splits.train), settings.facts.fewest
 
         def rows(features: Features, blocks: list[Block]) -> Rows:
             checkpoint()
@@ -72,23 +64,25 @@ class Rivals:
             shift=0.0 if settings.prevalence is None else float(logit(settings.prevalence) - logit(rate)),
         )
 
-    def risks(self, examples: Examples, space: TokenSpace, checkpoint: Checkpoint = _carry_on) -> dict[str, Array]:
-        """`examples` are the tokenizer's own, which no screen has touched."""
-        parts = []
-        for block in examples.blocks():
-            checkpoint()
-            features = Features(block, space)
-            parts.append(
-                {
-                    REGRESSION: self.regression.log_odds(stacked(features.presence())),
-                    RICH_REGRESSION: self.rich_regression.log_odds(stacked(features.additive())),
-                    TREES: self.trees.log_odds(stacked(features.plain())),
-                }
-            )
-        return {name: expit(np.concatenate([part[name] for part in parts]) + self.shift) for name in parts[0]}
+    def _log_odds(self, block: Examples, space: TokenSpace) -> dict[str, Array]:
+        features = Features(block, space)
+        return {
+            REGRESSION: self.regression.log_odds(stacked(features.presence())),
+            RICH_REGRESSION: self.rich_regression.log_odds(stacked(features.additive())),
+            TREES: self.trees.log_odds(stacked(features.plain())),
+        }
 
-    def screen_risks(self, examples: Examples, screen: Screen | None) -> dict[str, Array]:
-        return {} if screen is None else {SCREEN: expit(screen.log_odds(examples).astype(float) + self.shift)}
+    def risks(self, examples: Examples, space: TokenSpace, scorecard: Scorecard | None) -> dict[str, Array]:
+        """`examples` are the tokenizer's own. The scorecard on every fact counts as one more rival."""
+        parts = [self._log_odds(block, space) for block in examples.blocks()]
+        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        found |= {} if scorecard is None else {SCREEN: scorecard.on_every_fact(examples)}
+        return {name: expit(log_odds + self.shift) for name, log_odds in found.items()}
+
+    def taught(self, examples: Examples, space: TokenSpace) -> Array:
+        """[examples]: the log odds that the two richer rivals give together."""
+        parts = (self._log_odds(block, space) for block in examples.blocks())
+        return np.concatenate([(part[RICH_REGRESSION] + part[TREES]) / 2 for part in parts])
 
     def read(self, rationales: Examples, space: TokenSpace) -> Array:
         """[examples]: what the rich regression makes of rationales alone, in log odds up to a constant.
@@ -96,5 +90,7 @@ class Rivals:
         It learned from whole histories and never saw a selection, so a fact can only mean to it what it means in a
         record. A hidden measurement counts as typical, and the number of facts shown counts for nothing.
         """
-        weights = self.rich_regression.weights * ~self.is_routine
-        return np.concatenate([stacked(Features(block, space).additive()) @ weights for block in rationales.blocks()])
+        reader = Regression(self.rich_regression.weights * ~self.is_routine, 0)
+        return np.concatenate(
+            [reader.log_odds(stacked(Features(block, space).additive())) for block in rationales.blocks()]
+        )

@@ -7,7 +7,7 @@ NAMES = {
     REGRESSION: "Regression on codes",
     RICH_REGRESSION: "Regression on everything",
     TREES: "LightGBM on everything",
-    SCREEN: "The screen alone",
+    SCREEN: "Scorecard on every fact",
     INCUMBENT: "The incumbent score",
     CODE_COUNT: "Number of codes alone",
 }
@@ -15,7 +15,7 @@ IN_A_SENTENCE = {
     REGRESSION: "the regression on codes",
     RICH_REGRESSION: "the regression on everything",
     TREES: "LightGBM",
-    SCREEN: "the screen alone",
+    SCREEN: "the scorecard on every fact",
     INCUMBENT: "the incumbent score",
     CODE_COUNT: "the number of codes alone",
 }

@@ -34,7 +34,9 @@ class Regression:
     intercept: float
 
     def log_odds(self, matrix: sparse.csr_array) -> Array:
-        return np.asarray(np.add(matrix @ self.weights, self.intercept, dtype=float))
+        return np.asarray(
+            np.add(matrix @ np.pad(self.weights, (0, matrix.shape[1] - len(self.weights))), self.intercept, dtype=float)
+        )
 
 
 class _Solver:

@@ -1,95 +1,96 @@
-"""RUN/model: all that is needed to score new patients or documents, with no network and no pickle."""
+"""RUN/model: all that is needed to score new patients or documents, with no download and no pickle."""
 
-import json
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
+import polars as pl
 from safetensors.numpy import load_file, save
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.tokenizer import CodeTokenizer
-from ehr_rationale.files import replacing, write_text
-from ehr_rationale.manifest import seal
+from ehr_rationale.facts.vocabulary import Vocabulary
+from ehr_rationale.files import replacing, write_json
+from ehr_rationale.manifest import damaged, seal, unseal
 from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.networks.blueprint import Blueprint
-from ehr_rationale.networks.devices import chosen_device
-from ehr_rationale.networks.methods import build_method
-from ehr_rationale.runs import format_1
-from ehr_rationale.runs.cards import MANIFEST, VOCABULARY, is_format_1, read_card, read_vocabulary
-from ehr_rationale.scorecard.screen import Screen
-from ehr_rationale.text.words import TextTokenizer, load_pieces
+from ehr_rationale.run_files import MANIFEST, SCORECARD, VOCABULARY, WEIGHTS
+from ehr_rationale.runs import earlier
+from ehr_rationale.scorecard.scorecard import Layout, Scorecard
 
-WEIGHTS, ENCODER, PIECES, MATCHER = "weights.safetensors", "encoder.json", "tokenizer", "matcher"
-
-
-def _arrays(model: Model) -> dict[str, Array]:
-    state = model.method.state_dict()
-    arrays = {f"method.{name}": value.cpu().clone().contiguous().numpy() for name, value in state.items()}
-    if model.screen is not None:
-        arrays |= {f"screen.{name}": values for name, values in model.screen.arrays().items()}
-    if (rows := model.method.blueprint.vector_rows) is not None:
-        arrays["vector_rows"] = rows.copy()
-    if isinstance(model.tokenizer, CodeTokenizer) and model.tokenizer.vectors is not None:
-        arrays["pretrained"] = model.tokenizer.vectors.copy()
-    return arrays
+if TYPE_CHECKING:
+    import torch
 
 
 def save_model(model: Model, folder: Path) -> None:
     """Whatever the folder already holds, such as the rivals, is sealed with the model."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with replacing(folder / WEIGHTS) as draft:
-        draft.write_bytes(save(_arrays(model)))
-    if (config := model.method.blueprint.config) is not None:
-        write_text(folder / ENCODER, config.to_json_string(use_diff=False))
+    arrays: dict[str, Array] = {}
+    if model.card.network != "none":
+        from ehr_rationale.runs.networks import save_networks
+
+        arrays |= save_networks(model, folder)
+    if model.scorecard is not None:
+        layout, own = model.scorecard.as_data()
+        write_json(folder / SCORECARD, layout.model_dump(mode="json"))
+        arrays |= {f"scorecard.{name}": values for name, values in own.items()}
     if isinstance(model.tokenizer, CodeTokenizer):
+        arrays |= {} if model.tokenizer.vectors is None else {"pretrained": model.tokenizer.vectors.copy()}
         with replacing(folder / VOCABULARY) as draft:
             model.tokenizer.vocabulary.table.write_parquet(draft)
-    else:
-        model.tokenizer.pieces.save_pretrained(folder / PIECES)
-        if model.tokenizer.matcher is not None:
-            model.tokenizer.matcher.save(folder / MATCHER)
+    with replacing(folder / WEIGHTS) as draft:
+        draft.write_bytes(save(arrays))
     names = (path.relative_to(folder) for path in folder.rglob("*"))
     files = [folder / name for name in names if name != Path(MANIFEST) and not name.parts[0].startswith(".")]
     seal(folder / MANIFEST, files, {"card": model.card.model_dump(mode="json")})
 
 
-def _read_arrays(folder: Path, card: Card) -> dict[str, Array]:
-    arrays, training = load_file(folder / WEIGHTS), card.settings.training
-    if not is_format_1(folder):
-        return arrays
-    is_pretrained = training.network.encoder is not None
-    return format_1.weights(
-        arrays, has_facts=card.kind == "codes", has_screen=training.screen, is_pretrained=is_pretrained
-    )
+@dataclass(frozen=True)
+class SavedModel:
+    """Each part is read when it is first asked for. Only a network needs torch."""
+
+    folder: Path
+
+    @cached_property
+    def card(self) -> Card:
+        content = unseal(self.folder / MANIFEST)
+        try:
+            return Card.model_validate(earlier.card(content["card"], self.folder))
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(self.folder, f"{MANIFEST} does not describe a model") from error
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        card = self.card  # checks the files first
+        return earlier.weights(load_file(self.folder / WEIGHTS), self.folder, card)
+
+    def arrays(self, prefix: str) -> dict[str, Array]:
+        return {name.removeprefix(prefix): own for name, own in self._arrays.items() if name.startswith(prefix)}
+
+    @cached_property
+    def tokenizer(self) -> CodeTokenizer:
+        spec = self.card.facts
+        table = earlier.vocabulary(pl.read_parquet(self.folder / VOCABULARY, glob=False), self.folder)
+        return CodeTokenizer(Vocabulary(table), spec, self._arrays.get("pretrained"))
+
+    @cached_property
+    def scorecard(self) -> Scorecard | None:
+        if not self.card.settings.training.screen:
+            return None
+        path = self.folder / SCORECARD
+        layout = (
+            Layout.model_validate_json(path.read_bytes()) if path.exists() else earlier.layout(self._arrays, self.card)
+        )
+        return Scorecard.of(layout, self.arrays("scorecard."))
+
+    def model(self, device: "torch.device | None" = None) -> Model:
+        if self.card.network == "none" and self.scorecard is not None:
+            return Model(self.card, self.tokenizer, self.scorecard, self.scorecard)
+        from ehr_rationale.runs.networks import with_networks
+
+        return with_networks(self, device)
 
 
-def _under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
-
-
-def _text_tokenizer(folder: Path, card: Card, device: torch.device) -> TextTokenizer:
-    from ehr_rationale.networks.matcher import Matcher
-
-    settings = card.settings.training.text
-    matcher = Matcher(folder / MATCHER, device) if settings.matcher else None
-    return TextTokenizer(load_pieces(folder / PIECES), card.classes, settings, matcher)
-
-
-def load_model(folder: Path, device: torch.device | None = None) -> Model:
-    card, device = read_card(folder), device or chosen_device()
-    arrays, training, config = _read_arrays(folder, card), card.settings.training, None
-    tokenizer: CodeTokenizer | TextTokenizer
-    if card.kind == "codes":
-        tokenizer = CodeTokenizer(read_vocabulary(folder), card.facts, arrays.get("pretrained"))
-    else:
-        tokenizer = _text_tokenizer(folder, card, device)
-    if training.network.encoder is not None:
-        from ehr_rationale.networks.pretrained import saved_config
-
-        config = saved_config(json.loads((folder / ENCODER).read_text(encoding="utf-8")))
-    screen = Screen.of(_under("screen.", arrays)) if training.screen else None
-    interactions = screen.interactions if screen else None
-    method = build_method(Blueprint(training, tokenizer.space, arrays.get("vector_rows"), config, None, interactions))
-    method.load_state_dict({name: torch.tensor(values) for name, values in _under("method.", arrays).items()})
-    return Model(card, tokenizer, method.to(device).eval(), screen)
+def load_model(folder: Path, device: "torch.device | None" = None) -> Model:
+    return SavedModel(folder).model(device)

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save
-from scipy.special import expit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import write_frames
 from ehr_rationale.facts.vocabulary import Vocabulary
 from ehr_rationale.files import replacing, write_json, write_text
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.rivals.names import CODE_COUNT, REGRESSION
-from ehr_rationale.runs import format_1
-from ehr_rationale.runs.run import BASELINES, Run
-from ehr_rationale.runs.run import REGRESSION as REGRESSION_TABLE
+from ehr_rationale.run_files import BASELINES
+from ehr_rationale.run_files import REGRESSION as REGRESSION_TABLE
+from ehr_rationale.runs import earlier
+from ehr_rationale.runs.run import Run
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.study.matrix import presence
-from ehr_rationale.tokens.examples import CONTEXT
+from ehr_rationale.tokens.examples import CONTEXT, Examples
 from ehr_rationale.vocab.systems import KEY
 
 if TYPE_CHECKING:
@@ -67,7 +67,6 @@ def load_rivals(folder: Path) -> "Rivals | None":
 
 
 def read_validation_aucs(folder: Path) -> dict[str, float | None]:
-    """Format 1 had the regression alone, and did not note how it did."""
     if not (folder / NUMBERS).exists():
         return {REGRESSION: None}
     return dict(json.loads((folder / NUMBERS).read_text(encoding="utf-8"))["validation_aucs"])
@@ -78,7 +77,7 @@ def save_baselines(baselines: pl.DataFrame, run: Path) -> None:
 
 
 def read_baselines(run: Run) -> pl.DataFrame:
-    """The test patients'. In format 1 nobody was censored."""
+    """The test patients'. Without weights, nobody was censored."""
     saved = run.scan(BASELINES).collect().rename({_EVENTS: CODE_COUNT}, strict=False)
     return saved if "weight" in saved.columns else saved.with_columns(weight=1.0)
 
@@ -91,14 +90,10 @@ def save_regression_table(rivals: "Rivals", vocabulary: Vocabulary, run: Path) -
     write_frames([pl.concat([facts.select(*KEY, "weight", "unit"), unnamed], how="diagonal")], run / REGRESSION_TABLE)
 
 
-def format_1_risks(run: Run, cohort: Cohort) -> dict[str, Array]:
-    """There the table was the regression itself, and stayed with the run."""
-    if not run.is_whole or not (run.path / REGRESSION_TABLE).exists():
-        return {}
-    table = run.scan(REGRESSION_TABLE).collect()
-    weights = format_1.respelled(table.drop_nulls("code")).unique(KEY)
-    by_code = format_1.respelled(cohort.codes).join(weights, on=KEY, how="left", maintain_order="left")["weight"]
-    *context, intercept = table["weight"].tail(CONTEXT + 1)
-    from_codes = presence(cohort) @ by_code.fill_null(0).to_numpy()
-    from_context = run.card.facts.demographics.context(cohort.examples) @ np.array(context)
-    return {REGRESSION: expit(from_codes + from_context + intercept)}
+def rival_risks(run: Run, model: Model, cohort: Cohort, examples: Examples) -> dict[str, Array]:
+    """What the rivals that were saved with a model say of a cohort, whose `examples` these are."""
+    if (rivals := load_rivals(run.model_folder)) is not None:
+        return rivals.risks(examples, model.codes.space, model.scorecard)
+    if run.is_whole and (run.path / REGRESSION_TABLE).exists():
+        return {REGRESSION: earlier.regression_risks(run.scan(REGRESSION_TABLE).collect(), cohort, run.card)}
+    return {}

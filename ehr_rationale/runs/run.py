@@ -13,20 +13,17 @@ import polars as pl
 
 from ehr_rationale.errors import RunError
 from ehr_rationale.facts.tokenizer import CodeTokenizer
-from ehr_rationale.manifest import damaged, read_versioned, unseal
+from ehr_rationale.manifest import read_versioned, unseal
 from ehr_rationale.model.card import Card
+from ehr_rationale.model.fitted import Model
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.observer import log
-from ehr_rationale.run_files import PROFILE
-from ehr_rationale.runs import format_1
-from ehr_rationale.runs.cards import MANIFEST, is_format_1, read_card, read_vocabulary
+from ehr_rationale.run_files import COHORT, CONFIRMED, FINISHED, MANIFEST, MODEL, PREDICTIONS, PROFILE, STARTED, SUMMARY
+from ehr_rationale.runs import earlier
+from ehr_rationale.runs.models import SavedModel
+from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.study.cohort import Cohort
 
-FINISHED, STARTED = "run.json", "started.json"
-MODEL, COHORT, SUMMARY = "model", "cohort", "summary.json"
-PREDICTIONS, BASELINES, REGRESSION = "predictions.parquet", "baselines.parquet", "regression.parquet"
-LOST_ROWS, DOCUMENTS = "lost_rows.csv", "documents.parquet"
-CONFIRMED = "confirmed.json"  # in MODEL
 SEARCH_DEPTH = 4
 _NEVER_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
@@ -48,12 +45,6 @@ def _finished_at(folder: Path) -> str:
         return datetime.fromtimestamp((folder / FINISHED).stat().st_mtime, UTC).isoformat()
 
 
-def _check_format_1_model(run: Path) -> None:
-    read_card(run / MODEL)
-    if not format_1.is_own_model(read_versioned(run / MODEL / MANIFEST), run):
-        raise damaged(run, "its model folder is another run's")
-
-
 @dataclass(frozen=True)
 class Run:
     """A whole run, or a `model` folder copied on its own, which has no patient files."""
@@ -72,8 +63,7 @@ class Run:
             log.info("Using the run in %s", path)
         path = Path(path)
         if (path / FINISHED).exists():
-            if unseal(path / FINISHED)["format"] == 1:
-                _check_format_1_model(path)
+            earlier.check_model(path, unseal(path / FINISHED)["format"])
             return cls(path, is_whole=True)
         if (path / MANIFEST).exists():
             return cls(path, is_whole=False)
@@ -88,23 +78,33 @@ class Run:
         return self.path / MODEL if self.is_whole else self.path
 
     @cached_property
+    def _saved(self) -> SavedModel:
+        return SavedModel(self.model_folder)
+
+    @property
     def card(self) -> Card:
-        return read_card(self.model_folder)
+        return self._saved.card
+
+    @property
+    def tokenizer(self) -> CodeTokenizer:
+        return self._saved.tokenizer
+
+    @property
+    def scorecard(self) -> Scorecard | None:
+        return self._saved.scorecard
 
     @cached_property
-    def tokenizer(self) -> CodeTokenizer:
-        """For looking facts up. It lacks any pretrained vectors, which come with the weights."""
-        spec = self.card.facts
-        return CodeTokenizer(read_vocabulary(self.model_folder), spec)
+    def model(self) -> Model:
+        return self._saved.model()
 
     @cached_property
     def profile(self) -> Profile | None:
-        """What training's patients were like. Format 1 kept none, so there it is made from a whole run's cohort."""
+        """What training's patients were like. Where none was kept, it is made from a whole run's cohort."""
         if (self.model_folder / PROFILE).exists():
             return Profile.load(self.model_folder)
         if not self.is_whole:
             return None
-        cohort = replace(self.cohort, codes=format_1.respelled(self.cohort.codes))
+        cohort = replace(self.cohort, codes=earlier.codes(self.cohort.codes, self.model_folder))
         return Profile.of(cohort, self.tokenizer, self.predictions(), self.card.settings.training)
 
     @cached_property
@@ -127,15 +127,14 @@ class Run:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What was found in training: the flow table, the audits and each epoch's losses."""
-        return dict(json.loads(self.file(SUMMARY).read_text(encoding="utf-8")))
+        return earlier.summary(json.loads(self.file(SUMMARY).read_text(encoding="utf-8")))
 
     @cached_property
     def cohort(self) -> Cohort:
         return Cohort.load(self.file(COHORT), self.summary["flow"], self.card.facts.timing != "none")
 
     def predictions(self) -> pl.LazyFrame:
-        saved = self.scan(PREDICTIONS)
-        return format_1.predictions(saved) if is_format_1(self.model_folder) else saved
+        return earlier.predictions(self.scan(PREDICTIONS))
 
     def scores(self) -> pl.LazyFrame:
         """Each example of the run's cohort, beside its prediction."""

@@ -1,4 +1,4 @@
-"""Examples as a regression's columns, one for each basis of each fact or ancestor, and the way back to tokens."""
+"""Examples as a regression's columns, one for each curve of each fact or ancestor, and the way back to tokens."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.scorecard.bases import BASES, COURSE, OCCURRENCE
-from ehr_rationale.tokens.examples import HIGHEST, ID, LOWEST, Examples, TokenSpace
+from ehr_rationale.scorecard.curves import Curve, curves_for
+from ehr_rationale.tokens.examples import HIGHEST, ID, LAST, LOWEST, RECENCY, SPAN, Examples, TokenSpace
 
 MIN_EXAMPLES = 5
 DOMINANT_SHARE = 0.9
@@ -34,18 +34,19 @@ def _repeats_a_child(carriers: Array, space: TokenSpace) -> Array:
 
 
 @dataclass(frozen=True)
-class Design:
+class Columns:
+    curves: tuple[Curve, ...]
     under: sparse.csr_array  # [ids, ids]
     matrix: sparse.csc_array  # [examples, columns]
     # The rest have one value for each column.
     nodes: Array
-    bases: Array  # index into BASES
-    centres: Array  # taken off the basis, so that a typical measurement's term is zero
+    curve_of: Array  # index into the curves
+    centres: Array  # taken off the curve, so that a typical measurement's term is zero
     is_shared: Array  # the column sums over the node's descendants too
     is_recorded: Array  # patients have this very node, and not only kinds of it
 
     @classmethod
-    def of(cls, examples: Examples, space: TokenSpace) -> "Design":
+    def of(cls, examples: Examples, space: TokenSpace) -> "Columns":
         assert space.is_measured is not None
         tokens = examples.columns()
         ids, size = tokens[ID], len(space.is_measured)
@@ -54,50 +55,56 @@ class Design:
         is_routine = space.is_measured & (carriers >= ROUTINE_SHARE * len(examples))
         under = _under(space, is_routine)
         is_redundant = _repeats_a_child(under.T @ carriers, space)
-        has_course = np.zeros(size, bool)
+        has_series = np.zeros(size, bool)
         if space.has_readings:
-            has_course = np.bincount(ids, tokens[LOWEST] != tokens[HIGHEST], size) >= MIN_EXAMPLES
+            has_series = np.bincount(ids, tokens[LOWEST] != tokens[HIGHEST], size) >= MIN_EXAMPLES
 
         def by_id(values: Array) -> sparse.csr_array:
             matrix = sparse.csr_array((values.astype(np.float32), ids.copy(), rows.copy()), shape=(len(examples), size))
             matrix.eliminate_zeros()
             return matrix
 
-        parts = []
-        for number, (name, basis) in enumerate((BASES if space.has_readings else OCCURRENCE).items()):
-            if name in COURSE and not has_course.any():
-                break
-            values = basis(tokens).astype(np.float32)
+        parts, ages = [], tokens[RECENCY].clip(min=0) + tokens[SPAN].clip(min=0)
+        curves = curves_for(round(float(np.quantile(np.r_[ages, 0], 0.99)), 2), space.has_readings)
+        curves = tuple(curve for curve in curves if curve.is_occurrence or curve.feature == LAST or has_series.any())
+        for number, curve in enumerate(curves):
+            values = curve.of(tokens)
             centres = np.bincount(ids, values, size) / np.maximum(carriers, 1)
             spread = np.bincount(ids, (values - centres[ids]) ** 2, size) / np.maximum(carriers, 1)
-            own = is_routine if name in OCCURRENCE else has_course if name in COURSE else space.is_measured
+            own = is_routine if curve.is_occurrence else space.is_measured if curve.feature == LAST else has_series
             if (own := own & (spread > 1e-4)).any():
                 parts.append(cls._part(by_id((values - centres[ids]) * own[ids]), own, number, centres, carriers))
-            if name == "present":
+            if curve.shape == "constant":
                 shared = ~is_redundant
-            elif name in OCCURRENCE:
-                # A basis that is the same for all of a node's tokens only repeats their presence.
+            elif curve.is_occurrence:
+                # A curve that is the same for all of a node's tokens only repeats their presence.
                 shared = ~is_redundant & (under.T @ (spread * carriers) > (1 - NEARLY_ALL) ** 2 * (under.T @ carriers))
             else:
                 continue
             parts.append(cls._part(by_id(values) @ under, shared, number, None, carriers))
         matrices, *described = zip(*parts, strict=True)
-        return cls(under, sparse.hstack(matrices, format="csc"), *map(np.concatenate, described))
+        return cls(curves, under, sparse.hstack(matrices, format="csc"), *map(np.concatenate, described))
 
     @staticmethod
     def _part(
-        matrix: sparse.csr_array, wanted: Array, basis: int, centres: Array | None, carriers: Array
+        matrix: sparse.csr_array, wanted: Array, curve: int, centres: Array | None, carriers: Array
     ) -> tuple[sparse.csc_array, Array, Array, Array, Array, Array]:
         columns = matrix.tocsc()
         nodes = np.flatnonzero(wanted & (np.diff(columns.indptr) >= MIN_EXAMPLES))
         return (
             columns[:, nodes],
             nodes,
-            np.full(len(nodes), basis),
+            np.full(len(nodes), curve),
             np.zeros(len(nodes)) if centres is None else centres[nodes],
             np.full(len(nodes), centres is None),
             carriers[nodes] >= MIN_EXAMPLES,
         )
+
+    def only(self, kept: Array) -> "Columns":
+        if kept.all():
+            return self
+        described = (self.nodes, self.curve_of, self.centres, self.is_shared, self.is_recorded)
+        return Columns(self.curves, self.under, self.matrix[:, np.flatnonzero(kept)], *(own[kept] for own in described))
 
     def reach(self, columns: Array) -> sparse.csc_array:
         """[ids, len(columns)]: 1 where a column counts tokens of that id."""

@@ -1,173 +1,161 @@
-"""Fitting the screen to training examples."""
+"""Fitting a scorecard: its facts, their signs, the courses among them, what a teacher adds, and the interactions."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.scorecard.bases import BASES, OCCURRENCE, context_bases
-from ehr_rationale.scorecard.chance import evidence_weights, without_chance_facts
-from ehr_rationale.scorecard.design import Design
+from ehr_rationale.facts.courses import Course
+from ehr_rationale.facts.review import Review
+from ehr_rationale.metrics.calibration import level_shift
+from ehr_rationale.scorecard import signs
+from ehr_rationale.scorecard.chance import adds_clearly, without_chance_facts
+from ehr_rationale.scorecard.course_search import find_courses
+from ehr_rationale.scorecard.design import Columns
 from ehr_rationale.scorecard.interactions import Interactions, fit_interactions
-from ehr_rationale.scorecard.posterior import Posterior, Problem, fit_posterior
-from ehr_rationale.scorecard.sampling import screen_examples
-from ehr_rationale.scorecard.screen import Screen
+from ehr_rationale.scorecard.regression import Beliefs, Regression
+from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.scorecard.sites import Shortcut, find_shortcuts
-from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, TokenSpace
+from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, Splits, TokenSpace
+from ehr_rationale.tokens.sampling import bounded, evidence_weights
 
 SITE_ROUNDS = 3
-MIN_WEIGHT = 0.03  # log odds
-# Kinds of column beyond the facts' own, which are numbered from zero.
-BENDS, VECTORS, READINGS, MARKED, EVERY_FACT = -1, -2, -3, -4, -5
+TEACHER_WEIGHT = 8  # a teacher's risk is far less noisy than a label, and counts as so many
+TEACHER_LEAD = 1.5  # standard errors
+
+Teacher = Callable[[Examples], Array]  # log odds
 
 
 @dataclass(frozen=True)
-class Screening:
-    screen: Screen
-    site_offsets: Array  # [sites] in log odds, about the screen's intercept
+class Fitted:
+    scorecard: Scorecard
+    site_offsets: Array  # [sites] in log odds, about the scorecard's intercept
     shortcuts: list[Shortcut]
+    is_taught: bool = False
 
     def site_shifts(self, examples: Examples) -> Array:
         """[examples] in log odds; zero at a site that had no training patient."""
         return np.asarray(np.pad(self.site_offsets, (0, examples.sites.max()))[examples.sites])
 
-    def risks(self, examples: Examples) -> Array:
-        return np.asarray(expit(self.screen.log_odds(examples) + self.site_shifts(examples)))
+    def log_odds(self, examples: Examples) -> Array:
+        """From every fact, and the site."""
+        return np.asarray(self.scorecard.on_every_fact(examples) + self.site_shifts(examples))
 
 
-def _sample(train: Examples) -> tuple[Examples, float]:
-    """A sample of bounded size that spares the rarer class, and the log odds that undo its bias."""
-    train = train.take(train.weights > 0)
-    size = screen_examples(train.lengths.mean())
-    if len(train) <= size:
-        return train, 0.0
-    rng, classes = np.random.default_rng(0), [np.flatnonzero(train.labels == label) for label in (0, 1)]
-    drawn = [rng.permutation(rows)[: max(size // 2, size - (len(train) - len(rows)))] for rows in classes]
-    controls, cases = (max(len(rows), 1) / max(len(kept), 1) for rows, kept in zip(classes, drawn, strict=True))
-    return train.take(np.sort(np.concatenate(drawn))), float(np.log(cases / controls))
+class _Fitting:
+    """A sample, without the facts that are shortcuts, and what is believed of the rest."""
 
+    def __init__(self, train: Examples, space: TokenSpace, review: Review | None, raising_only: bool = False) -> None:
+        assert space.lineage is not None
+        self._space, self._review, self._raising_only, size = space, review, raising_only, len(space.lineage)
+        self._site_count, self._marked = train.sites.max() + 1, np.zeros(size, bool)
+        for block in train.take(train.is_marked()).blocks():
+            self._marked[block.column(ID)[block.column(MARK) == 1]] = True
+        self._considered = np.zeros(size, bool) if review is None else review.is_considered
+        sample, chances = bounded(train.take(train.weights > 0))
+        self.shift = float(np.log(chances[0] / chances[1]))  # undoes the sample's bias
+        self.sample = replace(sample, weights=evidence_weights(sample)).with_parts([sample])
+        self._read_as, self._shortcuts = np.arange(size, dtype=np.int32), list[Shortcut]()
+        self.plain = self._first_fit()
+        for _ in range(SITE_ROUNDS if len(np.unique(sample.sites)) > 1 else 0):
+            risks = expit(self.plain.posterior.log_odds)
+            verdicts = find_shortcuts(self.columns, self.plain.facts, self.sample, risks, space, self._considered)
+            if not verdicts.shortcuts:
+                break
+            self._shortcuts += verdicts.shortcuts
+            is_dropped = verdicts.dropped(space.lineage) & ~self._considered
+            self._read_as[is_dropped] = space.unknown
+            self.sample = self.sample.keep(~is_dropped[self.sample.column(ID)])
+            self.plain = self._first_fit()
 
-def _marked(train: Examples, size: int) -> Array:
-    marked = np.zeros(size, bool)
-    for block in train.take(train.is_marked()).blocks():
-        marked[block.column(ID)[block.column(MARK) == 1]] = True
-    return marked
+    def _first_fit(self) -> Regression:
+        self.columns, review = Columns.of(self.sample, self._space), self._review
+        self._signs, of_columns = np.zeros((len(self._marked), 3), np.int8), np.zeros(len(self.columns.nodes), np.int8)
+        if review is not None:
+            found = signs.directions(self.sample, self.columns, review)
+            found[:, 0] = signs.RAISING if self._raising_only else found[:, 0]
+            self._signs, of_columns = signs.of_tokens(found, review), signs.of_columns(found, self.columns, review)
+        is_used = of_columns != signs.UNUSED
+        self.columns = self.columns.only(is_used)
+        self._beliefs = Beliefs(of_columns[is_used], self._marked, self._considered)
+        return Regression(self.sample, self._space, self.columns, self._beliefs)
 
+    def again(self, courses: Sequence[Course], sample: Examples | None = None) -> Regression:
+        return Regression(sample or self.sample, self._space, self.columns, self._beliefs, courses)
 
-class _Fit:
-    """Columns are the design's, then age's bends, then any pretrained directions."""
-
-    def __init__(self, sample: Examples, space: TokenSpace, marked: Array, raising_only: bool) -> None:
-        self._sample, self._space, self.design = sample, space, Design.of(sample, space)
-        design, context = self.design, context_bases(sample.context)
-        self._sites = np.unique(sample.sites)
-        self._level = logit(np.average(sample.labels, weights=sample.weights).clip(1e-4, 1 - 1e-4))
-        summed = np.zeros((len(sample), 0))
-        if space.vectors is not None:
-            cells = (np.ones(sample.lengths.sum(), np.float32), (sample.owners(), sample.column(ID)))
-            summed = sparse.csr_array(cells, shape=(len(sample), len(space.vectors))) @ space.vectors
-        bends = context[:, CONTEXT:]
-        kinds = np.where(design.bases < len(OCCURRENCE), 2 * design.bases + design.is_recorded, READINGS)
-        kinds[design.nodes == space.unknown] = EVERY_FACT
-        kinds[marked[design.nodes] & (design.bases == 0)] = MARKED
-        self._edges = np.cumsum([len(kinds), bends.shape[1]])
-        problem = Problem(
-            fixed=np.column_stack([context[:, :CONTEXT], sample.sites[:, None] == self._sites]).astype(float),
-            columns=sparse.hstack([design.matrix, sparse.csc_array(np.c_[bends, summed], dtype=np.float32)], "csc"),
-            kinds=np.r_[kinds, np.full(bends.shape[1], BENDS), np.full(summed.shape[1], VECTORS)],
-            is_raising=np.r_[design.is_shared & raising_only, np.zeros(bends.shape[1] + summed.shape[1], bool)],
-            labels=sample.labels,
-            weights=sample.weights,
-            offsets=np.full(len(sample), self._level),
+    def fitted(self, regression: Regression) -> Fitted:
+        baseline, site_offsets = regression.baseline(self._site_count)
+        is_kept = self._read_as != self._space.unknown
+        scorecard = Scorecard(
+            curves=self.columns.curves,
+            weights=regression.weights() * is_kept[:, None],
+            variances=np.zeros(len(is_kept), np.float32),
+            signs=self._signs,
+            marked=self._marked & is_kept,
+            considered=self._considered,
+            read_as=self._read_as,
+            baseline=baseline,
+            interactions=Interactions.none(len(is_kept)),
+            courses=regression.courses(),
         )
-        self.posterior: Posterior = fit_posterior(problem)
-        means = np.zeros(problem.columns.shape[1])
-        means[self.posterior.active] = self.posterior.means
-        self.facts, self._bends, self._directions = np.split(means, self._edges)
-
-    def weights(self) -> Array:
-        design, columns = self.design, np.flatnonzero(self.facts)
-        by_basis = np.zeros((len(columns), len(BASES)))
-        by_basis[np.arange(len(columns)), design.bases[columns]] = self.facts[columns]
-        by_basis[:, 0] -= self.facts[columns] * design.centres[columns]
-        weights = design.reach(columns) @ by_basis
-        if self._space.vectors is not None:
-            weights[:, 0] += self._space.vectors @ self._directions
-        return np.asarray(weights, np.float32)
-
-    def doubts(self) -> Array:
-        """[ids]: the chance that none of the columns behind an id's term has any effect."""
-        posterior = self.posterior
-        is_telling = posterior.active < self._edges[0]
-        columns = posterior.active[is_telling]
-        is_telling[is_telling] = ~self.design.is_shared[columns] | (np.abs(self.facts[columns]) >= MIN_WEIGHT)
-        log_null = np.log1p(-posterior.chances[is_telling].clip(max=1 - 1e-9))
-        doubts = np.exp(self.design.reach(posterior.active[is_telling]) @ log_null)
-        if self._space.vectors is not None:
-            doubts *= np.abs(self._space.vectors @ self._directions) < MIN_WEIGHT
-        return np.asarray(doubts)
-
-    def variances(self) -> Array:
-        """[ids]: the posterior variance of a token's term, averaged over tokens."""
-        design, active = self.design, self.posterior.active
-        columns = active[active < self._edges[0]]
-        tokens = self._sample.sample(2000).columns()
-        values = np.zeros((len(tokens[ID]), len(BASES)))
-        for number, basis in enumerate((BASES if self._space.has_readings else OCCURRENCE).values()):
-            values[:, number] = basis(tokens)
-        pairs = np.ix_(design.bases[columns], design.bases[columns])
-        second_moments = (values.T @ values / max(1, len(values)))[pairs]
-        covariances = second_moments - np.outer(*[values.sum(0) / max(1, len(values))] * 2)[pairs]
-        is_shared = design.is_shared[columns]
-        moments = np.where(np.outer(is_shared, is_shared), second_moments, covariances)
-        reach = design.reach(columns).tocsr()
-        spread = self.posterior.covariance[: len(columns), : len(columns)] * moments
-        return np.asarray(reach.multiply(reach @ spread).sum(1).clip(min=0), np.float32)
-
-    def baseline(self, site_count: int) -> tuple[Array, Array]:
-        """The context's weights with the intercept last, and each site's distance from that intercept."""
-        context, intercepts = np.split(self.posterior.fixed, [CONTEXT])
-        middle = intercepts[np.searchsorted(self._sites, self._sample.sites)].mean()
-        offsets = np.zeros(site_count, np.float32)
-        offsets[self._sites] = intercepts - middle
-        return np.r_[context, self._bends, self._level + middle].astype(np.float32), offsets
+        return Fitted(scorecard, site_offsets, self._shortcuts)
 
 
-def fit_screen(
-    train: Examples, space: TokenSpace, val: Examples | None = None, raising_only: bool = False
-) -> Screening:
+def plain_log_odds(examples: Examples, space: TokenSpace) -> Array:
+    """From a sum of the facts' terms and nothing more, fitted to these same examples. Up to a constant."""
+    fitting = _Fitting(examples, space, None)
+    return fitting.fitted(fitting.plain).scorecard.on_every_fact(examples)
+
+
+def _lesson(fitting: _Fitting, fitted: Fitted, teacher: Teacher, val: Examples) -> Examples | None:
+    """The sample with the teacher's risks for labels, if the teacher clearly knows more than the scorecard."""
+    plain = fitting.fitted(fitting.plain)
+
+    def taught(examples: Examples, own: Array) -> Array:
+        # The teacher is blind to courses, and is lent what they add.
+        return np.asarray(teacher(examples) + fitted.site_shifts(examples) + own - plain.log_odds(examples))
+
+    own, sample = fitted.log_odds(val), fitting.sample
+    if not adds_clearly(taught(val, own) - own, own, val, TEACHER_LEAD, beyond=0.5):
+        return None
+    log_odds = taught(sample, fitted.log_odds(sample))
+    risks = expit(log_odds + level_shift(log_odds, sample.labels, sample.weights))
+    return replace(sample, labels=risks, weights=sample.weights * TEACHER_WEIGHT)
+
+
+def fit_scorecard(
+    splits: Splits,
+    space: TokenSpace,
+    review: Review,
+    *,
+    raising_only: bool = False,
+    with_courses: bool = True,
+    teacher: Teacher | None = None,
+) -> Fitted:
     assert space.lineage is not None
-    size = len(space.lineage)
-    (sample, shift), marked = _sample(train), _marked(train, size)
-    sample = replace(sample, weights=evidence_weights(sample))
-    read_as, shortcuts = np.arange(size, dtype=np.int32), []
-    fit = _Fit(sample, space, marked, raising_only)
-    for _ in range(SITE_ROUNDS if len(np.unique(sample.sites)) > 1 else 0):
-        risks = expit(fit.posterior.log_odds)
-        verdicts = find_shortcuts(fit.design, fit.facts, sample, risks, space)
-        if not verdicts.shortcuts:
-            break
-        shortcuts += verdicts.shortcuts
-        is_dropped = verdicts.dropped(space.lineage)
-        read_as[is_dropped] = space.unknown
-        sample = sample.keep(~is_dropped[sample.column(ID)])
-        fit = _Fit(sample, space, marked, raising_only)
-    baseline, site_offsets = fit.baseline(train.sites.max() + 1)
-    is_kept = (read_as != space.unknown)[:, None]
-    screen = Screen(
-        fit.weights() * is_kept,
-        fit.variances() * is_kept[:, 0],
-        marked & is_kept[:, 0],
-        read_as,
-        baseline,
-        Interactions.none(size),
+    fitting, val = _Fitting(splits.train, space, review, raising_only), splits.val.sample(50_000)
+    sample, regression = fitting.sample, fitting.plain
+    if raising_only:
+        review = replace(review, can_follow_up=np.zeros_like(review.can_follow_up))
+    if with_courses and (
+        courses := find_courses(sample, regression.posterior.log_odds, fitting.columns, review, space.lineage)
+    ):
+        regression = fitting.again(courses)
+    fitted = fitting.fitted(regression)
+    lesson = teacher and _lesson(fitting, fitted, teacher, val)
+    if lesson:
+        sample, fitted = lesson, fitting.fitted(fitting.again(fitted.scorecard.courses, lesson))
+    scorecard = replace(
+        fitted.scorecard, variances=regression.variances() * (fitted.scorecard.read_as != space.unknown)
     )
-    if val is not None:
-        screen = without_chance_facts(screen, fit.doubts(), sample, val)
-    log_odds = screen.log_odds(sample) + site_offsets[sample.sites]
-    interactions, change = fit_interactions(sample, sample.column(ID), screen.terms(sample), log_odds, size)
+    scorecard = without_chance_facts(scorecard, regression.doubts(), sample, val)
+    log_odds = scorecard.on_every_fact(sample) + fitted.site_shifts(sample)
+    interactions, change = fit_interactions(sample, scorecard.terms(sample), log_odds, len(scorecard.weights))
+    baseline = scorecard.baseline.copy()
     baseline[:CONTEXT] += change[:-1]
-    baseline[-1] += change[-1] + shift
-    return Screening(replace(screen, baseline=baseline, interactions=interactions), site_offsets, shortcuts)
+    baseline[-1] += change[-1] + fitting.shift
+    return replace(
+        fitted, scorecard=replace(scorecard, baseline=baseline, interactions=interactions), is_taught=bool(lesson)
+    )

@@ -1,8 +1,4 @@
-"""How one fact's term is scaled by age, by sex and by the terms of other facts.
-
-A network that starts at the best additive fit sits on a saddle, and seldom finds that two facts together are worse
-than their sum. So the screen looks for such pairs among its leading facts, and the predictor starts from them.
-"""
+"""How one fact's term is scaled by age, by sex and by the terms of other facts. A scale never changes a sign."""
 
 from dataclasses import dataclass
 
@@ -10,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.tokens.examples import CONTEXT, Examples
+from ehr_rationale.tokens.examples import CONTEXT, ID, Examples
 
 LEADING, MIN_CARRIERS = 40, 30
 MIN_TERM = 0.1  # log odds; smaller ones take no part
@@ -36,7 +32,7 @@ class Interactions:
         return np.asarray(terms * scales[examples.owners(), self.slots[ids]].clip(*SCALES), np.float32)
 
     def together(self, examples: Examples, ids: Array, terms: Array) -> Array:
-        """[tokens]: what each term's scale becomes beside the example's others. `Predictor` does the same."""
+        """[tokens]: what each term's scale becomes beside the example's others."""
         slots, terms = self.slots[ids], terms * (np.abs(terms) >= MIN_TERM)
         beside = _by_slot(examples, slots, terms, len(self.pairs)) @ self.pairs
         return np.asarray((1 + (beside[examples.owners(), slots] - self.pairs[slots, slots] * terms) / 2).clip(*SCALES))
@@ -55,14 +51,12 @@ def _leading(ids: Array, terms: Array, size: int) -> Array:
     return slots
 
 
-def fit_interactions(
-    sample: Examples, ids: Array, terms: Array, log_odds: Array, size: int
-) -> tuple[Interactions, Array]:
+def fit_interactions(sample: Examples, terms: Array, log_odds: Array, size: int) -> tuple[Interactions, Array]:
     """Also what to add to the weights of the context and to the intercept. `log_odds` are the additive fit's."""
     # Scoring needs only the class above, and should not wait for scipy.optimize.
     from ehr_rationale.scorecard.posterior import Problem, fit_posterior
 
-    terms = terms * (np.abs(terms) >= MIN_TERM)
+    ids, terms = sample.column(ID), terms * (np.abs(terms) >= MIN_TERM)
     slots = _leading(ids, terms, size)
     count = slots.max() + 1
     sums, modifiers = _by_slot(sample, slots[ids], terms, count), sample.context[:, _MODIFIERS]
@@ -76,15 +70,15 @@ def fit_interactions(
             fixed=np.column_stack([sums, sample.context, np.ones(len(sample))]),
             columns=sparse.hstack([sparse.csc_array(block, dtype=np.float32) for block in blocks], "csc"),
             kinds=kinds,
-            is_raising=np.zeros(len(kinds), bool),
+            signs=np.zeros(len(kinds), np.int8),
+            is_certain=np.zeros(len(kinds), bool),
             labels=sample.labels,
             weights=sample.weights,
             offsets=log_odds,
         ),
         rounds=3,
     )
-    means = np.zeros(len(kinds))
-    means[posterior.active] = posterior.means
+    means = posterior.means
     pairs, slopes = np.zeros((count, count)), np.zeros((count, CONTEXT + 1))
     pairs[first, second] = pairs[second, first] = means[kinds == _PAIR]
     every_pair, *every_slope = means[kinds == _GENERAL]

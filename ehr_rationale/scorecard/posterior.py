@@ -33,8 +33,9 @@ class Problem:
     fixed: Array  # [examples, few]: always in, and barely shrunk
     columns: sparse.csc_array
     kinds: Array  # [columns]: those of one kind share a prior
-    is_raising: Array  # [columns]: the weight may not be negative
-    labels: Array
+    signs: Array  # [columns]: 1 if the weight may not be negative, -1 if it may not be positive, or 0
+    is_certain: Array  # [columns]: the weight is known not to be zero
+    labels: Array  # or risks
     weights: Array
     offsets: Array  # [examples]: the log odds to start from
 
@@ -43,16 +44,17 @@ class Posterior(NamedTuple):
     fixed: Array
     fixed_alone: Array  # as they would be with no other column
     active: Array  # the columns that have a weight
-    means: Array  # [active]
+    means: Array  # [columns]
+    variances: Array  # [columns]
     covariance: Array  # [active, active]
-    chances: Array  # [active] that the weight is not zero
+    chances: Array  # [columns] that the weight is not zero
     log_odds: Array  # [examples]
 
 
 class _Evidence:
     """What the data say of each weight, a normal estimate, set against each part of the prior."""
 
-    def __init__(self, estimates: Array, precisions: Array, is_raising: Array) -> None:
+    def __init__(self, estimates: Array, precisions: Array, signs: Array) -> None:
         estimates, noise = estimates[:, None], 1 / precisions[:, None]
         shrinkage, side = SLABS**2 / (SLABS**2 + noise), np.sign(SLABS)
         centre, spread = estimates * shrinkage, np.sqrt(noise * shrinkage)
@@ -62,7 +64,7 @@ class _Evidence:
         self._means = centre + side * spread * pull
         self._squares = self._means**2 + spread**2 * np.maximum(1 - pull * (pull + depth), 0)
         log_odds = np.log(2) + np.log1p(-shrinkage) / 2 + depth**2 / 2 + log_inside
-        log_odds = np.pad(np.where(is_raising[:, None] & (side < 0), -np.inf, log_odds), ((0, 0), (1, 0)))
+        log_odds = np.pad(np.where(signs[:, None] * side < 0, -np.inf, log_odds), ((0, 0), (1, 0)))
         self.likelihoods = np.exp(log_odds - log_odds.max(1, keepdims=True))  # [columns, spike + slabs]
 
     def slab_shares(self, prior: Array) -> Array:
@@ -151,7 +153,7 @@ class _Fit:
         information = self._information[columns]
         skews = (self._skews[columns] * information).clip(-2, 2)
         corrected = _unskewed(self._estimates[columns], information, self.means[columns], skews)
-        return _Evidence(*corrected, self._problem.is_raising[columns])
+        return _Evidence(*corrected, self._problem.signs[columns])
 
     def choose_columns(self) -> None:
         """Learn the prior from all columns, and activate those that it gives a weight worth having."""
@@ -167,18 +169,25 @@ class _Fit:
         # Half way only, or the prior and the active columns swing back and forth together.
         learned = _learned_prior(evidence.likelihoods, problem.kinds)
         self._prior = np.sqrt(learned * self._prior) if self._prior.any() else learned
+        self._prior[problem.is_certain, 0] = 1e-12
         self._prior /= self._prior.sum(1, keepdims=True)
         means, variances = evidence.moments(self._prior)
-        gains = np.abs(means) * np.sqrt(information)
+        gains = np.where(problem.is_certain, np.inf, np.abs(means) * np.sqrt(information))
         best = np.argsort(-gains, kind="stable")[: (gains > MIN_GAIN).sum()]
         entering = best[is_idle[best]][:MAX_ENTERING]
         self._precisions[entering], self._shifts[entering] = 1 / (means**2 + variances)[entering], 0
         self.active = np.sort(best[~is_idle[best] | np.isin(best, entering)][:MAX_ACTIVE])
         self.means[~np.isin(np.arange(len(gains)), self.active)] = 0
 
-    @property
-    def chances(self) -> Array:
-        return np.asarray(self._evidence(self.active).slab_shares(self._prior[self.active]).sum(1))
+    def posterior(self, fixed_alone: Array) -> Posterior:
+        evidence = self._evidence(slice(None))
+        chances, (means, variances) = evidence.slab_shares(self._prior).sum(1), evidence.moments(self._prior)
+        # An idle column is held at zero, and is wrong by its mean too.
+        variances += means**2 * (self.means == 0)
+        covariance = self.covariance if len(self.active) else np.zeros((0, 0))
+        return Posterior(
+            self.fixed, fixed_alone, self.active, self.means, variances, covariance, chances, self.log_odds
+        )
 
     def step(self) -> None:
         """One Newton step. The fixed columns are solved out, which leaves a normal likelihood for the rest."""
@@ -225,5 +234,4 @@ def fit_posterior(problem: Problem, rounds: int = ROUNDS) -> Posterior:
         fit.choose_columns()
         fit.step()
     fit.step()
-    active, covariance = fit.active, fit.covariance if len(fit.active) else np.zeros((0, 0))
-    return Posterior(fit.fixed, fixed_alone, active, fit.means[active], covariance, fit.chances, fit.log_odds)
+    return fit.posterior(fixed_alone)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, expit, logit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.scorecard.design import Design
+from ehr_rationale.scorecard.design import Columns
 from ehr_rationale.tokens.examples import Examples, TokenSpace
 
 ERROR_RATE = 0.05  # of dropping any fact that works alike everywhere
@@ -57,12 +57,14 @@ def _heterogeneity(multipliers: Array, precisions: Array) -> tuple[float, float]
     return float(chdtrc(freedom, q)), float(np.sqrt(max(variance, 0)) / max(abs(mean), 1e-9))
 
 
-def find_shortcuts(design: Design, weights: Array, sample: Examples, risks: Array, space: TokenSpace) -> Verdicts:
+def find_shortcuts(
+    design: Columns, weights: Array, sample: Examples, risks: Array, space: TokenSpace, spared: Array
+) -> Verdicts:
     """`weights` has one value for each of the design's columns, and `risks` are the pooled fit's."""
     assert space.lineage is not None
     tested = []
     # Every fact is a kind of the unknown one, so to drop that would be to drop them all.
-    for node in np.setdiff1d(design.nodes[weights != 0], [space.unknown]):
+    for node in np.setdiff1d(design.nodes[weights != 0], [space.unknown, *np.flatnonzero(spared)]):
         columns = np.flatnonzero((design.nodes == node) & (weights != 0))
         terms = design.matrix[:, columns] @ weights[columns]
         rows = np.flatnonzero(terms)

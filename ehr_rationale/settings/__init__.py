@@ -14,8 +14,8 @@ from ehr_rationale.settings.definitions import beside_config
 from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.presets import defaults_for
 from ehr_rationale.settings.reading import Reading
-from ehr_rationale.settings.scope import RETIRED, idle_settings
-from ehr_rationale.settings.training import Training
+from ehr_rationale.settings.scope import idle_settings
+from ehr_rationale.settings.training import ScorecardSettings, Training
 
 
 class Settings(Frozen):
@@ -31,7 +31,7 @@ class Settings(Frozen):
 SECTIONS = {
     "reading": tuple(Reading.model_fields),
     "design": tuple(Design.model_fields),
-    "training": (*training.NAMES, *RETIRED),
+    "training": training.NAMES,
 }
 SECTION_OF = {name: section for section, names in SECTIONS.items() for name in names}
 
@@ -44,9 +44,8 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the config file {path}: {error}. It must be TOML in UTF-8.") from error
     sections = [document.pop(name) for name in SECTIONS if isinstance(document.get(name), dict)]
     options = {name.replace("-", "_"): value for section in (document, *sections) for name, value in section.items()}
-    return options | {
-        name: beside_config(options[name], path.parent) for name in options if name in Design.model_fields
-    }
+    naming_files = {*Design.model_fields, *ScorecardSettings.model_fields} & set(options)
+    return options | {name: beside_config(options[name], path.parent) for name in naming_files}
 
 
 def chosen_settings(options: Mapping[str, Any], config: Path | str | None = None) -> dict[str, Any]:
@@ -63,11 +62,10 @@ def resolve(options: Mapping[str, Any], config: Path | str | None = None, *, tex
         if name not in SECTION_OF:
             near = difflib.get_close_matches(name, SECTION_OF, n=1)
             raise InputError(f"There is no setting '{name}'. " + (f"Did you mean '{near[0]}'?" if near else ""))
-        if name not in RETIRED:
-            sections[SECTION_OF[name]][name] = value
+        sections[SECTION_OF[name]][name] = value
     settings = validated(Settings, sections | {"training": training.grouped(sections["training"])})
     if text and settings.training.screen:
-        raise InputError("The screen and the necessity objective are for codes. For text use --objective equation3.")
+        raise InputError("The scorecard and the necessity objective are for codes. For text use --objective equation3.")
     return settings
 
 

@@ -59,7 +59,7 @@ _GROUPS = (
     "facts",
     "network",
     "optimiser",
-    "necessity",
+    "scorecard",
     "bottleneck",
     "causal_term",
     "expred",

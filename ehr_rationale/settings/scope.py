@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from ehr_rationale.settings.training import GROUPS, Training
+from ehr_rationale.settings.training import GROUPS, NO_ENCODER, Training
 
-# Still accepted, since programs and saved runs name them.
-RETIRED = {"adaptive_screen": "the screen no longer has a second pass"}
 _OWN_GROUPS = {
-    "necessity": {"necessity"},
+    "necessity": set(),
     "equation3": {"bottleneck", "causal_term"},
     "bounded": {"bottleneck", "causal_term"},
     "vib": {"bottleneck"},
@@ -26,14 +24,20 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
         yield ["budget"], "--method full selects nothing"
     if training.recipe in ("necessity", "full"):
         yield ["mark_weight"], f"{method} does not use it"
-    if not training.screen:
-        yield ["anchor"], "there is no screen"
-    if training.network.encoder:
+    if training.recipe != "necessity":
+        yield ["code_price"], f"{method} does not use it"
+    if training.network.encoder == NO_ENCODER:
+        network = {*GROUPS["network"].model_fields, *GROUPS["optimiser"].model_fields}
+        yield network - {"encoder", "window"}, "--encoder none trains no network"
+    elif training.network.encoder:
         yield ["width", "layers"], "the pretrained encoder has its own size"
     else:
         yield ["pretrained_learning_rate"], "there is no pretrained --encoder"
     if text:
-        yield [*GROUPS["facts"].model_fields, "prevalence", "outcome_name", "allow_leak"], "it is for claims, not text"
+        yield (
+            [*GROUPS["facts"].model_fields, "prevalence", "concepts", "outcome_name", "allow_leak"],
+            "it is for claims, not text",
+        )
     else:
         yield GROUPS["text"].model_fields, "it is for text, not claims"
     if not text and training.preset == "queries":
@@ -49,4 +53,4 @@ def _idle(training: Training, text: bool) -> Iterator[tuple[Iterable[str], str]]
 
 
 def idle_settings(training: Training, text: bool) -> dict[str, str]:
-    return {name: reason for names, reason in _idle(training, text) for name in names} | RETIRED
+    return {name: reason for names, reason in _idle(training, text) for name in names}

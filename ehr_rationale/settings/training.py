@@ -4,9 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.settings.base import Count, Frozen, Share, Weight, as_share
+from ehr_rationale.settings.definitions import Codes
 
 NO_CAP = 1_000_000
+NO_ENCODER = "none"
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -24,6 +27,10 @@ def _as_tuple(value: Any) -> Any:
     return (value,) if isinstance(value, int | float) else value
 
 
+def _encoder_name(value: Any) -> str:
+    return NO_ENCODER if str(value).casefold() == NO_ENCODER else str(value)
+
+
 def _unless_none(value: Any) -> Any:
     """A flag or a config file has no other way to undo a preset."""
     return None if str(value).casefold() in ("", "none", "false") else str(value)
@@ -33,15 +40,20 @@ class FactSettings(Frozen):
     """How a record becomes tokens."""
 
     token_per: Literal["code", "event"] = "code"
-    min_patients: Count = 5
+    min_patients: Count = MIN_PEOPLE
     hierarchy: bool = True
     share_eras: bool = True
     codes_only: bool = False  # no dates, values, age or sex
     pretrained: Annotated[str, BeforeValidator(str)] | None = None
 
+    @property
+    def fewest(self) -> int:
+        """No setting lets a model name what fewer people have than privacy allows."""
+        return max(self.min_patients, MIN_PEOPLE)
+
 
 class NetworkSettings(Frozen):
-    encoder: Annotated[str, BeforeValidator(str)] | None = None
+    encoder: Annotated[str, BeforeValidator(_encoder_name)] | None = None  # a pretrained one, or NO_ENCODER
     width: Annotated[Count, Field(multiple_of=16)] = 32
     layers: Count = 2
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -61,10 +73,14 @@ class OptimiserSettings(Frozen):
     precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
 
 
-class NecessitySettings(Frozen):
+class ScorecardSettings(Frozen):
     code_price: Weight = 0.016
-    sufficiency_share: Fraction = 0.5
     raising_only: bool = False
+    # A clinician's review.
+    always_consider: Codes = ()
+    raises: Codes = ()
+    lowers: Codes = ()
+    concepts: dict[Annotated[str, Field(min_length=1, max_length=200)], Codes] = Field(default_factory=dict)
 
 
 class BottleneckSettings(Frozen):
@@ -111,7 +127,6 @@ class Training(Frozen):
     budget: Annotated[float, BeforeValidator(_as_budget), Field(gt=0)] = 10
     mark_weight: Annotated[tuple[Weight, ...], BeforeValidator(_as_tuple)] = Field(default=(5.0,), min_length=1)
     screen: bool = True
-    anchor: bool = True
     prevalence: Share | None = None
     outcome_name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     allow_leak: bool = False
@@ -120,7 +135,7 @@ class Training(Frozen):
     facts: FactSettings = FactSettings()
     network: NetworkSettings = NetworkSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
-    necessity: NecessitySettings = NecessitySettings()
+    scorecard: ScorecardSettings = ScorecardSettings()
     bottleneck: BottleneckSettings = BottleneckSettings()
     causal_term: CausalTermSettings = CausalTermSettings()
     expred: ExPredSettings = ExPredSettings()
@@ -134,10 +149,15 @@ class Training(Frozen):
             raise ValueError("--variant applies to --method expred only")
         if self.method == "expred" and not self.expred.has_explainer and self.expred.variant == "stage1":
             raise ValueError("--variant stage1 predicts with the explainer, so explainer_epochs cannot be 0")
-        if self.necessity.raising_only and self.recipe != "necessity":
+        if self.scorecard.raising_only and self.recipe != "necessity":
             raise ValueError("--raising-only needs the default method and objective, on claims")
         if self.recipe == "necessity" and not self.screen:
-            raise ValueError("the necessity objective starts from the screen; turn it on or choose another --objective")
+            raise ValueError("the default model is a scorecard, so screen = false needs another --objective")
+        if self.recipe != "necessity" and self.network.encoder == NO_ENCODER:
+            raise ValueError("--encoder none needs the default method and objective, on claims")
+        review = self.scorecard
+        if self.recipe != "necessity" and (review.always_consider or review.raises or review.lowers):
+            raise ValueError("always_consider, raises and lowers need the default method and objective, on claims")
         return self
 
     @property

@@ -24,7 +24,9 @@ EVENT_COLUMNS = MOMENT, READING = "moment", "reading"
 TIMING = RECENCY, SPAN, COUNT = "recency", "span", "count"
 # A measurement's readings, as normal scores among the training patients'. Zero is typical, or no value.
 READINGS = LAST, LOWEST, HIGHEST, MEAN, TREND = "last", "lowest", "highest", "mean", "trend"
-# What the screen adds: the token's term in log odds, that term for this age and sex, and its claim to be shortlisted.
+# The standard deviation of those scores, and the mean of the latest few. No network's embedding takes these.
+VARIATION = SPREAD, LATELY = "spread", "lately"
+# What the scorecard adds: the token's term in log odds, that term for this age and sex, and its size plus any mark.
 SCREENED = TERM, SCORE, STRENGTH = "term", "score", "strength"
 # Tokens with the same number here are removed together, such as a code's occurrences or a phrase.
 GROUP = "group"
@@ -75,8 +77,7 @@ class Examples:
     queries: Array  # [pieces] ids that are never masked, padded with UNKNOWN
     patients: Array  # one patient's examples share a number, and stay together in folds and resamples
     sites: Array  # numbered from zero; never an input to a network
-    offsets: Array  # the screen's log odds with no fact
-    targets: Array  # behind a screen, what is trained towards: the label, drawn towards the screen's risk
+    offsets: Array  # the scorecard's log odds with no fact
 
     @classmethod
     def of(cls, tokens: Mapping[str, Array] | TokenStore, lengths: Array, labels: Array, **given: Array) -> "Examples":
@@ -88,7 +89,6 @@ class Examples:
             "patients": np.arange(count),
             "sites": np.zeros(count, np.int64),
             "offsets": np.zeros(count, np.float32),
-            "targets": labels.astype(np.float32),
         }
         columns = {name: given.get(name, values).astype(values.dtype) for name, values in usual.items()}
         store = tokens if isinstance(tokens, TokenStore) else TokenStore(tokens)

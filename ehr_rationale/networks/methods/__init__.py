@@ -5,11 +5,9 @@ from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.methods.causal import CausalRationalization
 from ehr_rationale.networks.methods.expred import ExPred
 from ehr_rationale.networks.methods.full import Full
-from ehr_rationale.networks.methods.necessity import Necessity
 from ehr_rationale.networks.methods.vib import Vib
 
 RECIPES: dict[str, type[Method]] = {
-    "necessity": Necessity,
     "equation3": CausalRationalization,
     "bounded": CausalRationalization,
     "vib": Vib,

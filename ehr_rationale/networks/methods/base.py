@@ -39,10 +39,6 @@ def task_loss(logits: Tensor, batch: Batch) -> Tensor:
     return nn.functional.cross_entropy(logits, batch.labels, reduction="none")
 
 
-def soft_loss(logits: Tensor, batch: Batch) -> Tensor:
-    return nn.functional.binary_cross_entropy_with_logits(logits.diff()[:, 0], batch.targets, reduction="none")
-
-
 def mark_loss(scores: Tensor, batch: Batch) -> Tensor:
     """ExPred's Equation 1: each unit weighs the inverse of its class's share. Zero for unmarked examples."""
     marked, unmarked = batch.marks == 1, batch.marks == 0
@@ -78,14 +74,11 @@ class Method(nn.Module, Rationalizer):
     def label_loss(self, batch: Batch) -> Tensor:
         return task_loss(self.classify(batch), batch)
 
-    def target_loss(self, batch: Batch) -> Tensor:
-        return soft_loss(self.classify(batch), batch) if self.settings.screen else self.label_loss(batch)
-
     def predictor_stage(
         self, name: str, predictor: nn.Module, epochs: int, data: Callable[[Splits], Splits] | None = None
     ) -> Stage:
         """Behind a screen the predictor starts as good as it, and so must improve on validation to change at all."""
-        return Stage(name, [predictor], self.target_loss, epochs, self.label_loss, self.settings.screen, data=data)
+        return Stage(name, [predictor], self.label_loss, epochs, start_competes=self.settings.screen, data=data)
 
     def logits(self, shown: Examples) -> Array:
         with threads_for(self.settings.network):

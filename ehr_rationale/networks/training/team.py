@@ -15,7 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ehr_rationale.errors import EhrRatError
-from ehr_rationale.networks.devices import chosen_device, process_count
+from ehr_rationale.launcher import process_count
+from ehr_rationale.networks.devices import chosen_device
 
 T = TypeVar("T")
 # The others wait while the main process prepares a large cohort.

@@ -1,4 +1,4 @@
-"""What release 0.1 saved, as today's code reads it. The files themselves are never changed."""
+"""From format 1 to format 2."""
 
 import json
 import re
@@ -12,15 +12,18 @@ from safetensors import safe_open
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.spec import MIDDLE_AGE, Demographics
 from ehr_rationale.facts.vocabulary import TABLE
-from ehr_rationale.schema import PREDICTIONS, RATIONALE
-from ehr_rationale.scorecard.bases import BASES, context_bases
+from ehr_rationale.model.card import Card
+from ehr_rationale.risk.outcome import probability
+from ehr_rationale.runs.earlier.format_2 import CURVES
+from ehr_rationale.scorecard.curves import baseline_curves
 from ehr_rationale.scorecard.interactions import Interactions
-from ehr_rationale.settings.scope import RETIRED
 from ehr_rationale.settings.training import grouped
+from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.tokens.examples import CONTEXT
 from ehr_rationale.vocab.systems import DIAGNOSES, HIERARCHICAL, KEY, canonical, system_name
 
 SHORTLIST_FLOOR = 0.02
+RETIRED = ("adaptive_screen", "anchor", "sufficiency_share")
 _ROUNDING = 1e-5  # between two scorings of one patient
 _LAYER_PARTS = {
     "attention.output.dense": "attended",
@@ -113,10 +116,10 @@ def vocabulary(table: pl.DataFrame, folder: Path) -> pl.DataFrame:
 
 
 def _screen(old: dict[str, Array]) -> dict[str, Array]:
-    """It had the first three of today's bases, and a straight line for age."""
-    size, bends = len(old["weights"]), context_bases(np.zeros((1, CONTEXT))).shape[1] - CONTEXT
+    """It had the first three of format 2's curves, and a straight line for age."""
+    size, bends = len(old["weights"]), baseline_curves(np.zeros((1, CONTEXT))).shape[1] - CONTEXT
     return {
-        "weights": np.pad(old["weights"], ((0, 0), (0, len(BASES) - old["weights"].shape[1]))),
+        "weights": np.pad(old["weights"], ((0, 0), (0, len(CURVES) - old["weights"].shape[1]))),
         "variances": np.zeros(size, np.float32),
         "marked": old["marked"],
         "read_as": np.arange(size, dtype=np.int32),
@@ -143,8 +146,9 @@ def _taken(weights: dict[str, Array], prefix: str) -> dict[str, Array]:
     return {name.removeprefix(prefix): weights.pop(name) for name in list(weights) if name.startswith(prefix)}
 
 
-def weights(saved: dict[str, Array], *, has_facts: bool, has_screen: bool, is_pretrained: bool) -> dict[str, Array]:
-    old = dict(saved)
+def weights(saved: dict[str, Array], of: Card) -> dict[str, Array]:
+    old, training = dict(saved), of.settings.training
+    has_facts, has_screen, is_pretrained = of.kind == "codes", training.screen, training.network.encoder is not None
     screen = _taken(old, "screen.")
     new: dict[str, Array] = {}
     rows = screen["lineage"] * screen["live"][screen["lineage"]].astype(np.int64)
@@ -173,13 +177,13 @@ def weights(saved: dict[str, Array], *, has_facts: bool, has_screen: bool, is_pr
     return upgraded | ({f"screen.{name}": value for name, value in _screen(screen).items()} if has_screen else {})
 
 
-def predictions(saved: pl.LazyFrame) -> pl.LazyFrame:
-    """What was not yet worked out is null, or empty."""
-    had = {"code", "code_system", "description", "dates", "effect"}
-    blank = {"unit": "", "values": [], "also_recorded_as": []}
-    added = (pl.lit(blank.get(f.name), f.dtype).alias(f.name) for f in RATIONALE.fields if f.name not in had)
-    reasons = pl.col("rationale").list.eval(pl.element().struct.with_fields(*added))
-    absent = (
-        pl.lit(None, kind).alias(name) for name, kind in PREDICTIONS.items() if name not in saved.collect_schema()
+def regression_risks(table: pl.DataFrame, cohort: Cohort, of: Card) -> Array:
+    """The table of weights was the regression itself, and the only rival."""
+    from ehr_rationale.study.matrix import presence
+
+    by_code = respelled(cohort.codes).join(
+        respelled(table.drop_nulls("code")).unique(KEY), on=KEY, how="left", maintain_order="left"
     )
-    return saved.with_columns(reasons, *absent)
+    *context, intercept = table["weight"].tail(CONTEXT + 1)
+    from_codes = presence(cohort) @ by_code["weight"].fill_null(0).to_numpy()
+    return probability(from_codes + of.facts.demographics.context(cohort.examples) @ np.array(context) + intercept)

@@ -1,0 +1,51 @@
+"""From format 2 to format 3. There the scorecard was a `screen`, and the default model two networks behind it."""
+
+from typing import Any
+
+import numpy as np
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.model.card import Card
+from ehr_rationale.scorecard.curves import bent, occurrence
+from ehr_rationale.scorecard.scorecard import Layout, Rule
+from ehr_rationale.tokens.examples import READINGS
+
+CURVES = (*occurrence(365, (45, 180, 365)), *bent(*READINGS))
+
+
+def settings(saved: dict[str, Any]) -> dict[str, Any]:
+    training = {name: value for name, value in saved["training"].items() if name != "anchor"}
+    own = {name: value for name, value in training.pop("necessity", {}).items() if name != "sufficiency_share"}
+    return saved | {"training": training | {"scorecard": training.get("scorecard", own)}}
+
+
+def card(saved: dict[str, Any]) -> dict[str, Any]:
+    training = saved["settings"]["training"]
+    is_default = (training["method"], training["objective"]) == ("causal", "necessity")
+    return saved | {"settings": settings(saved["settings"]), "network": "selector" if is_default else "method"}
+
+
+def weights(saved: dict[str, Array]) -> dict[str, Array]:
+    arrays = {
+        name.replace("screen.", "scorecard.", 1) if name.startswith("screen.") else name: own
+        for name, own in saved.items()
+    }
+    if (marked := arrays.get("scorecard.marked")) is not None:
+        arrays |= {
+            "scorecard.considered": np.zeros_like(marked),
+            "scorecard.signs": np.zeros((len(marked), 3), np.int8),
+        }
+    return arrays
+
+
+def layout(arrays: dict[str, Array], of: Card) -> Layout:
+    """The rule only accounts for what was left out. The selector has the last word."""
+    threshold, floor, focus = (float(arrays.get(f"method.{name}", 0)) for name in ("threshold", "floor", "focus"))
+    training = of.settings.training
+    rule = Rule(
+        threshold=max(threshold, floor),
+        focus=focus,
+        budget=training.budget,
+        raising_only=training.scorecard.raising_only,
+    )
+    return Layout(curves=CURVES, courses=(), rule=rule)
