@@ -20,7 +20,7 @@ from ehr_rationale.observer import Observer, log
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
 from ehr_rationale.run_files import BASELINES
-from ehr_rationale.runs.rivals import format_1_risks, load_rivals, read_baselines, read_validation_aucs
+from ehr_rationale.runs.rivals import read_baselines, read_validation_aucs, rival_risks
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import SPLITS, TEST
 from ehr_rationale.study.cohort import Cohort
@@ -119,12 +119,8 @@ def figures_of(
 
 
 def _faithfulness(run: Run) -> dict[str, Any]:
-    """As found in training. Format 1's auditor leaned on the screen, so its silence shows nothing."""
-    found = dict(run.summary.get("faithfulness", {}))
-    if audit := found.get("smuggling"):
-        verdict = "failed" if audit["fires"] else "inconclusive"
-        found["smuggling"] = {"verdict": verdict, "auditor_whole_auc": None} | audit
-    return {"faithfulness": found} if found else {}
+    """As found in training."""
+    return {"faithfulness": found} if (found := run.summary.get("faithfulness")) else {}
 
 
 def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
@@ -132,13 +128,8 @@ def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
     if cohort.examples.is_empty():
         return baseline_scores(cohort, {}, np.zeros(0))
     examples, space = model.codes.examples(cohort), model.codes.space
-    rivals, weights = (
-        load_rivals(run.model_folder),
-        censoring_weights(cohort, examples, space, run.card.settings.design),
-    )
-    if rivals is None:
-        return baseline_scores(cohort, format_1_risks(run, cohort), weights)
-    return baseline_scores(cohort, rivals.risks(examples, space) | rivals.screen_risks(examples, model.screen), weights)
+    weights = censoring_weights(cohort, examples, space, run.card.settings.design)
+    return baseline_scores(cohort, rival_risks(run, model, cohort, examples), weights)
 
 
 def _model(run: Run) -> "Model":

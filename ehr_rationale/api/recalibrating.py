@@ -14,17 +14,16 @@ from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import replacing, write_json
 from ehr_rationale.model.fitted import Model
-from ehr_rationale.model.fitting import follow_up_of
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.monitoring.tally import inside_study
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.sources.tables import Inputs
-from ehr_rationale.risk.censoring import Status, statuses
+from ehr_rationale.risk.censoring import FollowUp, Status, statuses
 from ehr_rationale.risk.recalibrating import recalibrated
 from ehr_rationale.risk.recalibration import ENOUGH_CASES
 from ehr_rationale.run_files import COHORT, MODEL, PREDICTIONS, REGRESSION, SUMMARY
-from ehr_rationale.runs.cards import is_format_1, sealed_files
+from ehr_rationale.runs import earlier
 from ehr_rationale.runs.models import load_model, save_model
 from ehr_rationale.runs.rivals import load_rivals, read_validation_aucs, save_rivals
 from ehr_rationale.runs.run import Run
@@ -91,7 +90,13 @@ def _statuses(model: Model, sample: Cohort) -> tuple[Status, dict[int, Status]]:
     if not (design.time_to_event and design.horizon and "followup_days" in people.columns):
         return Status(people["label"].to_numpy(), np.ones(len(people))), {}
     days = [day for day, _ in model.card.outcome.earlier]
-    by_day = statuses(model.codes.examples(sample), model.codes.space, follow_up_of(people), design.horizon, days)
+    by_day = statuses(
+        model.codes.examples(sample),
+        model.codes.space,
+        FollowUp(people["followup_days"].to_numpy(), people["event"].to_numpy()),
+        design.horizon,
+        days,
+    )
     return by_day.pop(design.horizon), by_day
 
 
@@ -121,7 +126,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _save(old: Run, model: Model, local: Cohort, folder: Path, observer: Observer) -> None:
-    for name in [] if is_format_1(old.model_folder) else sealed_files(old.model_folder):
+    for name in earlier.companions(old.model_folder):
         # All that travels with a model goes along. What recalibrating changes is then replaced.
         _copy(old.model_folder / name, folder / MODEL / name)
     if (rivals := load_rivals(old.model_folder)) and (done := model.card.recalibration):

@@ -111,12 +111,14 @@ def _records(cohort: Cohort, encoded: Encoded, kept: pl.DataFrame, by_event: boo
 
 def _rationales(model: Model, cohort: Cohort, encoded: Encoded, scores: Scores) -> pl.DataFrame:
     outcome, rows, kept = model.card.outcome, scores.removed.rows, encoded.units.filter(scores.kept)
+    shared_out = contributions(outcome, scores)
     effects = pl.DataFrame(
         {
             "example": encoded.people["example"].gather(rows),
             "fact": pl.Series(scores.removed.numbers, dtype=pl.UInt32),
             "effect": outcome.risk(scores.logits)[rows] - outcome.risk(scores.logits_without),
-            "contribution": contributions(outcome, scores),
+            "contribution": shared_out,
+            "size": np.abs(shared_out if scores.shares is None else scores.shares),
         }
     )
     records = _records(cohort, encoded, kept, by_event=model.card.facts.newest_events is not None)
@@ -129,7 +131,7 @@ def _rationales(model: Model, cohort: Cohort, encoded: Encoded, scores: Scores) 
         typical=pl.col("token").replace_strict(typical, default=None, return_dtype=pl.Float64),
         also_recorded_as=pl.col("also_recorded_as").list.set_difference(pl.concat_list("code")),
     )
-    reasons = reasons.sort("example", -pl.col("effect").abs().round(6), "code_id")
+    reasons = reasons.sort("example", -pl.col("size").round(6), "code_id")
     return reasons.group_by("example").agg(rationale=pl.struct(field.name for field in RATIONALE.fields))
 
 

@@ -14,14 +14,12 @@ from ehr_rationale.observer import counted
 from ehr_rationale.reports.characteristics import left_early
 from ehr_rationale.reports.wording import percent, risk_of
 from ehr_rationale.rivals.names import IN_A_SENTENCE
-from ehr_rationale.runs.cards import is_format_1
 from ehr_rationale.runs.run import Run
-from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN
-from ehr_rationale.scorecard.sampling import network_controls, screen_examples
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.description import describe_study, listing
 from ehr_rationale.study.splits import with_splits
+from ehr_rationale.tokens.sampling import sample_size
 from ehr_rationale.vocab.systems import COVARIATE
 
 _RECIPES = {
@@ -66,10 +64,6 @@ class Methods:
     @property
     def _training(self) -> Training:
         return self.run.card.settings.training
-
-    @property
-    def _is_format_1(self) -> bool:
-        return is_format_1(self.run.model_folder)
 
     @cached_property
     def _trained_on(self) -> pl.DataFrame | None:
@@ -122,15 +116,15 @@ class Methods:
             yield "Codes start from vectors that were learned without labels, on other records."
 
     def _screening(self) -> Iterator[str]:
-        if not self._training.screen:
+        if self.run.scorecard is None:
             yield "Nothing was screened out before the networks were trained."
             return
-        kind = "a lasso regression" if self._is_format_1 else "a logistic regression with a spike-and-slab prior"
+        kind = "a sparse logistic regression"
         yield f"Candidates were screened against the outcome in the training patients, by {kind}."
         if self._training.recipe != "necessity":
             yield "The screen's score for each fact is one of the networks' inputs."
             return
-        weights = read_screen(self.run.model_folder).weights
+        weights = self.run.scorecard.weights
         kept = weights[weights.any(1)]
         yield (
             f"It kept {counted(len(np.unique(kept, axis=0)), 'distinct effect')}, which {len(kept):,} of them have as "
@@ -169,7 +163,7 @@ class Methods:
             yield f"A BERT-style encoder {size} gives the risk from the whole history."
             return
         budget = f"{training.budget:.0%} of the" if training.budget < 1 else f"{training.budget:,.0f}"
-        only = " that raise the risk" if training.necessity.raising_only else ""
+        only = " that raise the risk" if training.scorecard.raising_only else ""
         yield f"A selector picks at most {budget} facts{only}, and a predictor gives the risk from those."
         yield f"Each is a BERT-style encoder {size}. {_RECIPES[training.recipe]}"
         if training.guaranteed:
@@ -213,24 +207,19 @@ class Methods:
             yield f"They are corrected to a prevalence of {percent(prevalence)}."
 
     def _sampling(self) -> Iterator[str]:
-        train, thins = self._trained_on, self._training.recipe == "necessity" and not self._is_format_1
+        train = self._trained_on
         if train is None:
             yield "In a large cohort, training samples controls and corrects for it. The first run's report says if so."
             return
-        cases, size = int(train["label"].sum()), screen_examples(float(train["history_codes"].to_numpy().mean()))
+        size = sample_size(float(train["history_codes"].to_numpy().mean()))
         seen = len(train)
-        is_sampled, is_thinned = self._training.screen and seen > size, thins and seen - cases > network_controls(cases)
+        is_sampled = self._training.screen and seen > size
         if is_sampled:
             yield (
                 f"To bound its cost, the screen was fitted to a sample of {size:,} that spares the rarer class, "
                 "and its intercept was corrected for that."
             )
-        if is_thinned:
-            yield (
-                "To save time, the networks saw every case and a sample of the controls. Those at higher risk were "
-                "likelier to be drawn, and were weighted to stand for the rest."
-            )
-        if not is_sampled and not is_thinned:
+        if not is_sampled:
             yield "The cohort was small enough for the model to be fitted without sampling either class."
 
     def _fairness(self) -> Iterator[str]:

@@ -10,18 +10,17 @@ from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.tokenizer import Encoded
 from ehr_rationale.facts.vocabulary import ANY_CODE, FACT, Vocabulary
 from ehr_rationale.model.card import Card
-from ehr_rationale.observer import counted
+from ehr_rationale.model.cautions import patient_cautions
 from ehr_rationale.reports.omissions import FEW_PATIENTS, omissions, why_unread
 from ehr_rationale.reports.page import Entry, PatientPage
 from ehr_rationale.reports.reasons import Reason
-from ehr_rationale.reports.wording import cautions, names_outcome, risk_of
+from ehr_rationale.reports.wording import names_outcome, risk_of
 from ehr_rationale.run_files import CONFIRMED
 from ehr_rationale.runs.run import Run
-from ehr_rationale.runs.screens import read_screen
 from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.scorecard.design import ROUTINE_SHARE
 from ehr_rationale.study.cohort import Cohort
-from ehr_rationale.tokens.examples import ID, LAST, READINGS
+from ehr_rationale.tokens.examples import ID, LAST, READINGS, VARIATION
 
 _EARLIER = "risk_by_day_"
 NOTABLE_TERM = 0.2  # log odds
@@ -30,19 +29,19 @@ Row = dict[str, Any]
 
 
 def _warnings(card: Card, person: Row, prediction: Row, split: str | None) -> list[str]:
-    found = cautions(card)
-    if prediction["outside_study"]:
-        found.append(f"Outside the study, so the model is not meant for this patient: {prediction['outside_study']}.")
-    stand_ins = card.facts.demographics.stand_ins(person["age"], person["sex"])
-    if "age" in stand_ins:
-        found.append(f"Age is unknown: the cohort's usual age, {card.facts.demographics.usual_age:g}, stands in.")
-    if "sex" in stand_ins:
-        known = " and ".join(card.facts.demographics.sexes)
-        found.append(f"Sex is unknown, or not one seen in training: the risk lies between those for {known}.")
-    if prediction["thin_history"]:
-        found.append("Too little history: this risk rests on almost no information.")
-    if unseen := prediction["unseen_codes"]:
-        found.append(f"{counted(unseen, 'code')} unseen or rare in training: read as a broader category, if any.")
+    known = {name: prediction[name] for name in ("outside_study", "thin_history", "unseen_codes", "history_codes")}
+    row = pl.DataFrame(
+        [known | {"age": person["age"], "sex": person["sex"]}],
+        {
+            "outside_study": pl.String,
+            "thin_history": pl.Boolean,
+            "unseen_codes": pl.UInt32,
+            "history_codes": pl.UInt32,
+            "age": pl.Float64,
+            "sex": pl.String,
+        },
+    )
+    found: list[str] = row.select(pl.concat_list(patient_cautions(card)).list.drop_nulls()).item().to_list()
     if split in (TRAIN, VAL):
         found.append("The model was trained on this patient, so it may look more right than it is.")
     return found
@@ -76,9 +75,9 @@ def _named(vocabulary: Vocabulary, token: int) -> str:
 def _learned_from(run: Run, token: int) -> int:
     """The token itself or, for a rare code with no effect of its own, the category whose patients speak for it."""
     table = run.tokenizer.vocabulary.table
-    if not run.card.settings.training.screen or (table["patients"][token] or FEW_PATIENTS) >= FEW_PATIENTS:
+    if run.scorecard is None or (table["patients"][token] or FEW_PATIENTS) >= FEW_PATIENTS:
         return token
-    weights = read_screen(run.model_folder).weights
+    weights = run.scorecard.weights
     common = (above for above in table["lineage"][token] if (table["patients"][above] or 0) >= FEW_PATIENTS)
     category: int = next(common, token)
     return category if np.allclose(weights[token], weights[category], atol=SAME_WEIGHT) else token
@@ -87,13 +86,12 @@ def _learned_from(run: Run, token: int) -> int:
 def _counting_as_measured(run: Run, patient: Encoded) -> set[int]:
     """Facts that would do half as much with a typical value. Who gets a test can say more than its result."""
     examples = patient.examples
-    if not run.card.settings.training.screen or LAST not in examples.features:
+    if run.scorecard is None or LAST not in examples.features:
         return set()
-    screen = read_screen(run.model_folder)
-    typical = examples.with_columns(**{name: np.zeros_like(examples.column(name)) for name in READINGS})
-    own, usual = screen.terms(examples), screen.terms(typical)
+    typical = examples.with_columns(**{name: np.zeros_like(examples.column(name)) for name in (*READINGS, *VARIATION)})
+    own, usual = run.scorecard.terms(examples), run.scorecard.terms(typical)
     counts = run.tokenizer.vocabulary.table["patients"].fill_null(0).to_numpy()
-    # The screen gives no weight to a test that nearly everyone has.
+    # The scorecard gives no weight to a test that nearly everyone has.
     is_chosen = counts[examples.column(ID)] < ROUTINE_SHARE * counts.max()
     return set(patient.units["fact"].filter(is_chosen & (own * usual >= own**2 / 2) & (np.abs(usual) >= NOTABLE_TERM)))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from ehr_rationale.evaluation.scored import Scored
+from ehr_rationale.model.cautions import FAILED_AUDIT, NO_BETTER_THAN_CHANCE
 from ehr_rationale.observer import counted
 from ehr_rationale.reports import characteristics, driver_tables, evaluation_tables
 from ehr_rationale.reports.author import open_items
@@ -18,7 +19,7 @@ from ehr_rationale.reports.service import recalibration_lines
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.value_curves import value_curves
 from ehr_rationale.reports.verdicts import audit_verdict
-from ehr_rationale.reports.wording import FAILED_AUDIT, NO_BETTER_THAN_CHANCE, figure, percent, risk_of
+from ehr_rationale.reports.wording import figure, percent, risk_of
 from ehr_rationale.rivals.names import TREES
 from ehr_rationale.runs.run import Run
 from ehr_rationale.settings.scope import idle_settings

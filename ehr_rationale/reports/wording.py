@@ -8,15 +8,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from ehr_rationale.model.card import Card
+from ehr_rationale.model.cautions import cautions
 from ehr_rationale.observer import log
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.description import outcome_name, period
 
 MISSING = "n/a"
-NO_BETTER_THAN_CHANCE = (
-    "This model did no better than chance on validation patients. Do not rely on its risks or reasons."
-)
-FAILED_AUDIT = "This model failed its audit: which facts it shows may say more than the facts do. See `evaluate`."
 FOOTER = "These are the model's reasons, not a diagnosis and not proof of cause."
 # Controls, and the format characters that can reorder or hide what follows them.
 _UNSAFE = ("Cc", "Cf", "Zl", "Zp")
@@ -80,12 +77,6 @@ def risk_of(settings: Settings) -> str:
     given, horizon = settings.training.outcome_name, settings.design.horizon
     name = given or outcome_name(settings.design)
     return name if horizon is None or _GIVES_A_TIME.search(given or "") else f"{name} within {period(horizon)}"
-
-
-def cautions(card: Card) -> list[str]:
-    """What anyone who reads this model's risks or reasons must be told first."""
-    faults = {NO_BETTER_THAN_CHANCE: not card.outcome.beats_chance, FAILED_AUDIT: card.failed_audit}
-    return [sentence for sentence, applies in faults.items() if applies]
 
 
 def warn_of_faults(card: Card) -> None:

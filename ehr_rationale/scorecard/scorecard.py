@@ -144,7 +144,7 @@ class Scorecard(Additive):
         is_asked_for = (self.marked[ids] & (sizes >= MARKED_SCORE)) | (self.considered[ids] & (sizes > 0))
         log_odds, findings = examples.offsets + examples.total(scores), list(self.findings(examples))
         for course, found in findings:
-            tokens = found.firsts if course.kind == "unfollowed" else np.r_[found.firsts, found.thens]
+            tokens = found.firsts if course.kind == "unfollowed" else np.union1d(found.firsts, found.thens)
             sizes[tokens] += course.weight * found.holds[owners[tokens]]
             log_odds += course.weight * found.holds
         stakes = rule.stakes(log_odds)
@@ -169,7 +169,7 @@ def parties(course: Course, found: Finding, owners: Array) -> list[tuple[Array, 
     What wants a follow-up takes the weight in any case, and a follow-up that came takes it back.
     """
     if course.kind != "unfollowed":
-        tokens = np.r_[found.firsts, found.thens]
+        tokens = np.union1d(found.firsts, found.thens)
         return [(tokens[found.holds[owners[tokens]]], 1)]
     came = np.isfinite(found.gaps) & ~found.holds
     return [(found.firsts, 1), (found.thens[came[owners[found.thens]]], -1)]

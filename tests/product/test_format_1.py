@@ -39,15 +39,22 @@ def test_a_study_design_is_applied_as_it_was():
 
 @pytest.mark.parametrize("name", ["causal", "study", "expred"])
 def test_its_figures_can_still_be_had(name):
-    assert evaluate(SAVED / name)["baselines"]["regression"]["auc"] > 0
-    assert evaluate(SAVED / name, cohort=SAVED / "claims.parquet")["baselines"]["regression"]["auc"] > 0
+    saved = evaluate(SAVED / name)
+    again = evaluate(
+        SAVED / name, cohort=SAVED / ("raw.parquet" if name == "study" else "claims.parquet"), split="test"
+    )
+    assert again["auc"] == pytest.approx(saved["auc"], abs=1e-3)
+    assert again["baselines"]["regression"]["auc"] == pytest.approx(saved["baselines"]["regression"]["auc"], abs=1e-3)
     assert "effect" in drivers(SAVED / name, min_count=3).columns
 
 
 @pytest.mark.parametrize("name", ["text-causal", "text-expred"])
 def test_text_scores_as_it_did(name):
-    expected = pl.read_parquet(SAVED / f"{name}-results.parquet")
-    found = predict(text=SAVED / "reviews.jsonl", run=SAVED / name, split="test")
+    assert_same_results(SAVED / name, SAVED / f"{name}-results.parquet", split="test")
+
+
+def assert_same_results(run, results, split=None):
+    expected, found = pl.read_parquet(results), predict(text=SAVED / "reviews.jsonl", run=run, split=split)
     for scores in ("classification_scores", "comprehensiveness_classification_scores"):
         np.testing.assert_allclose(found[scores].struct.unnest(), expected[scores].struct.unnest(), atol=1e-4)
     spans = pl.col("rationales").list.first().struct.field("hard_rationale_predictions")
