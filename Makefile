@@ -24,7 +24,7 @@ lint: $(VENV)/.tools
 	$(BIN)/lint-imports
 
 sample-data: $(VENV)/.product
-	$(BIN)/ehr-rat simulate --patients 4000 --events 60 --out sample_data/ga.parquet
+	$(BIN)/ehr-rat simulate --patients 4000 --events 60 --courses --out sample_data/ga.parquet
 
 $(VENV)/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -15,6 +15,8 @@ from ehr_rationale.cli import options
 @click.option("--events", type=int, help="Mean events for a patient. [default: 115]")
 @click.option("--signal", type=float, help="Scales every effect; 0 is pure noise. [default: 1]")
 @click.option("--disease", type=click.Choice(["ga", "random"]), help="'random' draws new causes from the seed.")
+@options.flag("--courses", "Add risks that lie in order and timing: after, soon after, no follow-up, a burst.")
+@options.flag("--shuffle-dates", "Pair each patient's codes and dates at random, so that order means nothing.")
 @options.flag("--measurements", "Add labs: one U-shaped, one a trend, one monotone, and four of no effect.")
 @click.option("--sites", type=int, help="Hospitals with coding shortcuts. Test patients are at one more.")
 @options.flag("--time-to-event", "Give followup_days and event in place of a label. The next four imply it.")

@@ -20,9 +20,9 @@ def _simulator(options: Mapping[str, Any]) -> Simulator:
 def simulate(patients: int = 4000, *, shifted: bool = False, **options: Any) -> Sample:
     """The `cohort`, the `causes` that set each label, and the `patients` with their true risk.
 
-    Options are `case_rate`, `events`, `signal`, `disease` and `seed`; `measurements`; `sites`; and `time_to_event`
-    with `horizon`, `censored`, `censoring_by_illness` and `death_rate`. With `shifted`, a test set a fifth of the
-    size in which proxies no longer follow their causes.
+    Options are `case_rate`, `events`, `signal`, `disease` and `seed`; `courses`, `shuffle_dates`, `measurements` and
+    `sites`; and `time_to_event` with `horizon`, `censored`, `censoring_by_illness` and `death_rate`. With `shifted`,
+    a test set a fifth of the size in which proxies no longer follow their causes.
     """
     chunks = _simulator(options | {"patients": patients}).chunks(shifted)
     return Sample(*(pl.concat(frames) for frames in zip(*chunks, strict=True)))

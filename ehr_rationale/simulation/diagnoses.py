@@ -76,6 +76,11 @@ class Diagnoses:
         planted = [*self.roles["causes"], *self.roles["proxies"]]
         return [*planted, *[code for code in self._pool if code not in planted][:BACKGROUND_CODES]]
 
+    @property
+    def spare_codes(self) -> list[str]:
+        taken = set(self.codes)
+        return [code for code in self._pool if code not in taken]
+
     def _conditions(self, count: int, shifted: bool, rng: np.random.Generator) -> tuple[Array, Array]:
         """Each patient's distinct codes, as parallel arrays of patient and code."""
         shares = np.array([cause.share for cause in self.causes])

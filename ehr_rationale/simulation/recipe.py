@@ -18,6 +18,8 @@ class Recipe(Frozen):
     signal: Weight = 1.0
     disease: Literal["ga", "random"] = "ga"
     seed: Annotated[int, Field(ge=0)] = 0
+    courses: bool = False
+    shuffle_dates: bool = False
     measurements: bool = False
     sites: Annotated[int, Field(ge=3, le=100)] | None = None
     time_to_event: bool = False

@@ -1,7 +1,7 @@
 """A simulated cohort whose causes, shortcuts and true risks are known."""
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.schema import SPLITS, TEST
-from ehr_rationale.simulation import measurements
+from ehr_rationale.simulation import courses, measurements
 from ehr_rationale.simulation.diagnoses import Diagnoses
 from ehr_rationale.simulation.follow_up import FollowUp
 from ehr_rationale.simulation.recipe import Recipe
@@ -22,7 +22,7 @@ from ehr_rationale.vocab.systems import ICD10CM
 FIRST_INDEX_DATE = dt.date(2023, 1, 1)
 AGE_EFFECT = 0.02  # log odds for each year
 CHUNK, PILOT_PATIENTS = 20_000, 5000
-_LABS, _SITES, _FOLLOW_UP = 1, 2, 3  # random streams
+_LABS, _SITES, _FOLLOW_UP, _COURSES, _SHUFFLE = 1, 2, 3, 4, 5  # random streams
 
 
 class Sample(NamedTuple):
@@ -42,9 +42,19 @@ class Simulator:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._diagnoses = recipe, Diagnoses(recipe)
 
+    @cached_property
+    def _courses(self) -> Sequence[courses.Course]:
+        if not self._recipe.courses:
+            return ()
+        is_random = self._recipe.disease == "random"
+        return courses.with_other_codes(self._diagnoses.spare_codes) if is_random else courses.OF_GEOGRAPHIC_ATROPHY
+
     @property
     def roles(self) -> dict[str, Any]:
         roles: dict[str, Any] = self._diagnoses.roles
+        if self._courses:
+            roles["causes"] += [code for course in self._courses for code in course.codes]
+            roles["patterns"] = {course.sentence: list(course.codes) for course in self._courses}
         if self._recipe.measurements:
             roles["causes"] += measurements.CAUSES.values()
             roles["measurements"] = measurements.CAUSES
@@ -59,6 +69,18 @@ class Simulator:
         active = diagnoses.active(coded)
         events, causes = [diagnoses.spelled(coded)], [diagnoses.spelled(active)]
         log_odds = diagnoses.log_odds(active, count) + AGE_EFFECT * (ages - 75)
+        for number, course in enumerate(self._courses):
+            planted, effects = course.plant(count, self._recipe.rng(*stream, _COURSES, number))
+            events[0] = events[0].filter(~pl.col("code").is_in(course.codes))
+            events.append(planted.drop("is_cause"))
+            causes.append(planted.filter("is_cause").drop("is_cause"))
+            log_odds += effects
+        if self._recipe.shuffle_dates:
+            shuffled = _with_shuffled_dates(pl.concat(events, how="diagonal"), self._recipe.rng(*stream, _SHUFFLE))
+            events, causes = (
+                [shuffled],
+                [shuffled.join(pl.concat(causes, how="diagonal"), ["patient", "code"], "semi", maintain_order="left")],
+            )
         if self._recipe.measurements:
             readings, effects = measurements.readings(count, self._recipe.rng(*stream, _LABS))
             events.append(readings)
@@ -117,6 +139,13 @@ class Simulator:
         """The shifted set is a fifth of the size and all test. In it, proxies no longer follow their causes."""
         total = max(1, self._recipe.patients // 5) if shifted else self._recipe.patients
         return (self._chunk(start, min(CHUNK, total - start), shifted) for start in range(0, total, CHUNK))
+
+
+def _with_shuffled_dates(events: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """Each patient keeps their codes and their days, paired at random."""
+    events = events.sort("patient", maintain_order=True)
+    order = np.lexsort([rng.random(len(events)), events["patient"].to_numpy()])
+    return events.with_columns(events["days"].gather(order)).unique(maintain_order=True)
 
 
 def _table(parts: list[pl.DataFrame], people: pl.DataFrame) -> pl.DataFrame:

@@ -42,6 +42,37 @@ def test_labs_move_the_risk_in_the_shapes_stated():
     assert set(sample.causes["code"]) - set(plain.causes["code"]) == {"sodium", "creatinine", "hba1c"}
 
 
+def courses_of(days):
+    """By the sentences in the roles file. `days` has each code's days, as numbers."""
+
+    def gaps(first, second):
+        return [later - earlier for earlier in days.get(first, []) for later in days.get(second, [])]
+
+    return [
+        any(gap > 0 for gap in gaps("H43.13", "Z79.01")),
+        any(0 < gap <= 60 for gap in gaps("H35.63", "H54.7")),
+        "R94.111" in days and not any(gap > 0 for gap in gaps("R94.111", "Z09")),
+        len(days.get("H57.13", [])) == 3 and max(gaps("H57.13", "H57.13")) <= 90,
+    ]
+
+
+def planted_courses(sample):
+    by_code = sample.cohort.group_by("patient_id", "code").agg(pl.col("date").cast(int))
+    days = {who: dict(rows) for who, rows in by_code.rows_by_key("patient_id").items()}
+    return np.array([courses_of(days.get(who, {})) for who in sample.patients["patient_id"]])
+
+
+def test_courses_add_exactly_their_effects_and_shuffled_dates_hide_them():
+    plain, sample = simulate(2000, events=20), simulate(2000, events=20, courses=True)
+    added = logit(sample.patients["true_risk"].to_numpy()) - logit(plain.patients["true_risk"].to_numpy())
+    holds = planted_courses(sample)
+    assert np.ptp(added - holds @ [1.8, 2.2, 1.8, 1.8]) < 1e-6
+    assert sample.causes.filter(code="H54.7")["patient_id"].n_unique() == holds[:, 1].sum() > 200
+    shuffled = simulate(2000, events=20, courses=True, shuffle_dates=True)
+    assert shuffled.patients.equals(sample.patients)
+    assert planted_courses(shuffled)[holds[:, 0], 0].mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_shortcuts_follow_the_label_except_at_the_new_site():
     cohort, causes, patients = simulate(5000, events=10, sites=6)
     known, new = patients.filter(pl.col("split") != "test"), patients.filter(split="test")
@@ -78,8 +109,9 @@ def test_rates_that_cannot_both_hold_are_refused():
 
 
 def test_the_roles_file_names_everything_planted(tmp_path):
-    flags = "--patients 50 --events 10 --measurements --sites 3 --time-to-event --censored 20% --death-rate 0"
+    flags = "--patients 50 --events 10 --disease random --courses --measurements --sites 3 --censored 20%"
     assert CliRunner().invoke(command.simulate, [*flags.split(), "--out", str(tmp_path / "all.csv")]).exit_code == 0
     roles = json.loads((tmp_path / "all_roles.json").read_text())
     assert set(roles["measurements"].values()) < set(roles["causes"])
+    assert {code for codes in roles["patterns"].values() for code in codes} < set(roles["causes"])
     assert set(roles["shortcuts"].values()) < set(roles["proxies"])
