@@ -29,7 +29,7 @@ TOP_IN_TERMINAL = 20
 @scoring.unfamiliar
 @options.split
 def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bool, **arguments: Any) -> None:
-    """Show the facts that drive risk, and which are confirmed on the test patients or on --cohort."""
+    """Show the facts that drive risk, and which are confirmed, on the run's patients or on --cohort."""
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.grids import show_table
     from ehr_rationale.evaluation.shortcuts import shortcuts

@@ -10,7 +10,7 @@ import polars as pl
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.errors import InputError, LeakError
 from ehr_rationale.evaluation.baselines import rival_aucs, standings
-from ehr_rationale.evaluation.drivers.confirmation import confirmed_tokens
+from ehr_rationale.evaluation.drivers.confirmation import confirmed_reasons
 from ehr_rationale.evaluation.drivers.reasons import Reasons
 from ehr_rationale.evaluation.faithfulness import faithfulness
 from ehr_rationale.evaluation.results import public
@@ -113,7 +113,7 @@ def _save_comparisons(done: Fit, run: Path) -> None:
     reasons = Reasons.of(material.cohort, predicted, material.tokenizer, done.model.card.settings.design)
     rows = material.rows(TEST)
     test = material.cohort.examples[rows].hstack([*predicted.drop("rationale")[rows], baselines["weight"]])
-    write_json(run / MODEL / CONFIRMED, confirmed_tokens(reasons, test, done.model.card.outcome.beats_chance))
+    write_json(run / MODEL / CONFIRMED, confirmed_reasons(reasons, test, done.model.card))
 
 
 def _faithfulness(done: Fit) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def drivers(
 ) -> pl.DataFrame:
     """The facts that drive risk, strongest first. `by` may also be "category" or "ccs".
 
-    They are confirmed on the run's test patients or, given a labelled `cohort`, on those.
+    They are confirmed on all of the run's patients or, given a labelled `cohort`, on those alone.
     """
     if by not in LEVELS:
         raise InputError(f"Drivers can be rolled up by {', '.join(LEVELS)}, not by '{by}'.")
@@ -50,7 +50,8 @@ def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_
     """`scored` is an external cohort, or else the run's test split, and then the run's whole cohort is described."""
     cohort, predicted = scored.cohort, scored.scores
     if not scored.is_external:
-        cohort, predicted = run.cohort, run.predictions().select("risk", "rationale").collect()
+        cohort, predicted = run.cohort, run.predictions().select("risk", "baseline", "rationale").collect()
     reasons = Reasons.of(cohort, predicted, run.tokenizer, run.card.settings.design)
     held_out = scored.scores.filter(~was_trained_on(run, scored.cohort))
-    return driver_table(reasons, held_out, run.card, by, min_count)
+    fitted = reasons.people.clear() if scored.is_external else reasons.people_besides(held_out)
+    return driver_table(reasons, held_out, fitted, run.card, by, min_count)

@@ -9,8 +9,8 @@ def _driver_words(row: Figures) -> str:
     notes = []
     values = " or ".join(amount(row[side]) for side in ("low_value", "high_value") if row[side] is not None)
     if values:
-        course = f" and {row['course']}" if row["course"] else ""
-        notes.append(f"raises at about {values} {row['unit']}".strip() + course)
+        trend = f" and {row['trend']}" if row["trend"] else ""
+        notes.append(f"raises at about {values} {row['unit']}".strip() + trend)
     if row["typical"] is not None:
         notes.append(f"typical {amount(row['typical'])} {'' if values else row['unit']}".strip())
     related = {
@@ -24,12 +24,12 @@ def _driver_words(row: Figures) -> str:
 
 
 def _driver_cells(row: Figures) -> list[str]:
-    is_tested = row["q_value"] is not None
-    interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_tested else None
+    is_tested, is_held_out = row["q_value"] is not None, row["held_out_effect"] is not None
+    interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_held_out else None
     return [
         percent(row["share"]),
         f"{100 * row['effect']:+.1f}",
-        figure(100 * row["held_out_effect"], interval, "+.1f") if is_tested else "",
+        figure(100 * row["held_out_effect"], interval, "+.1f") if is_held_out else "",
         "yes" if row["confirmed"] else "no" if is_tested else "too few",
         "hidden" if row["cases"] is None else f"{row['cases']:,} / {row['controls']:,}",
         MISSING if row["days_before"] is None else f"{row['days_before']:.0f}",
@@ -37,14 +37,13 @@ def _driver_cells(row: Figures) -> list[str]:
 
 
 def drivers(found: list[Figures], min_count: int) -> Table:
-    rows = [[row["code"], _driver_words(row), *_driver_cells(row)] for row in found]
+    rows = [[" ".join(row["course_codes"]) or row["code"], _driver_words(row), *_driver_cells(row)] for row in found]
     note = (
-        "Ordered by how far each moves risks in all, up or down. Effect: mean change in risk, in points, where it is "
-        "shown; a measurement's rises and falls cancel in it. Held out: the same on patients the model was not fitted "
-        "to, with an interval that also takes in the effect. Confirmed: it holds there beside the other reasons, "
-        "allowing for how many were tested (false discovery rate 5%). Days: median from its last date to the index "
-        f"date. A likely proxy travels with it and is seldom shown. Counts under {min_count} are hidden. These are the "
-        "model's reasons, not proof of cause."
+        "Ordered by how far each moves risks in all, up or down. Effect: the mean change in risk, in points, where it "
+        "is shown; a measurement's rises and falls cancel in it. Held out: the same on patients whom the model was not "
+        "fitted to. Confirmed: it holds beside the other reasons, allowing for how many could have been chosen (false "
+        "discovery rate 5%). Days: the median from its last date to the index date. A likely proxy travels with it and "
+        f"is seldom shown. Counts under {min_count} are hidden. These are the model's reasons, not proof of cause."
     )
     header = [
         "Code",

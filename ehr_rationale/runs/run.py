@@ -108,11 +108,11 @@ class Run:
         return Profile.of(cohort, self.tokenizer, self.predictions(), self.card.settings.training)
 
     @cached_property
-    def confirmed(self) -> dict[int, bool]:
-        """By token: whether the fact held as a reason on the test patients. One that was not tested is absent."""
+    def confirmed(self) -> dict[int | str, bool]:
+        """By a fact's token or a course's name: whether it was confirmed. One that was not tested is absent."""
         path = self.model_folder / CONFIRMED
         saved = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-        return {int(token): held for token, held in saved.items()}
+        return {int(key) if key.isdigit() else key: held for key, held in saved.items()}
 
     def file(self, name: str) -> Path:
         if not self.is_whole:

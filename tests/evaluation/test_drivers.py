@@ -79,13 +79,13 @@ def test_a_model_folder_alone_is_tested_on_another_cohort(planted, run, found, e
     assert {row["code"] for row in rows if row["confirmed"]} == set(found.filter("confirmed")["code"])
 
 
-def test_a_measurement_has_its_unit_its_course_and_what_is_typical(measured_run):
+def test_a_measurement_has_its_unit_its_trend_and_what_is_typical(measured_run):
     rows = {row["code"].lower(): row for row in drivers(measured_run).to_dicts()}
     sodium, creatinine = rows["sodium"], rows["creatinine"]
     assert sodium["unit"] == "mmol/L"
     assert sodium["low_value"] < sodium["typical"] == pytest.approx(140, abs=1)
     assert sodium["high_value"] > sodium["typical"]
-    assert (creatinine["course"], creatinine["confirmed"]) == ("rising", True)
+    assert (creatinine["trend"], creatinine["confirmed"]) == ("rising", True)
 
 
 @pytest.mark.parametrize("by", ["code", "category", "ccs"])

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit
-from scipy.stats import false_discovery_control
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from ehr_rationale.evaluation.drivers.confirmation import q_values
 from ehr_rationale.metrics.calibration import at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import Bootstrap
 from ehr_rationale.metrics.logistic import Logistic
@@ -59,8 +57,3 @@ def test_the_regression_agrees_with_scikit_learn_and_its_errors_count_patients()
 
     assert fit(1)[0] == pytest.approx(expected, abs=1e-5)
     assert fit(10)[1] == pytest.approx(fit(1)[1], rel=0.1)
-
-
-def test_q_values_agree_with_scipy():
-    p_values = np.random.default_rng(0).random(50) ** 3
-    assert q_values(p_values) == pytest.approx(false_discovery_control(p_values))

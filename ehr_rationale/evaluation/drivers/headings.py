@@ -8,7 +8,7 @@ from ehr_rationale.vocab.systems import ICD10CM, KEY
 from ehr_rationale.vocab.titles import category
 
 LEVELS = ("code", "category", "ccs")
-HEADING = ["code_system", "code", "unit"]
+HEADING = ["code_system", "code", "unit", "course"]
 
 
 def headings(reasons: Reasons, by: str) -> pl.DataFrame:
@@ -29,4 +29,4 @@ def headings(reasons: Reasons, by: str) -> pl.DataFrame:
 
     schema = dict.fromkeys([*KEY, "title"], pl.String)
     named = pl.DataFrame([heading(*code) for code in facts.select(KEY).iter_rows()], schema=schema, orient="row")
-    return named.hstack(facts.select("fact", "unit")).with_columns(driver=pl.col("fact").min().over(HEADING))
+    return named.hstack(facts["fact", "unit", "course"]).with_columns(driver=pl.col("fact").min().over(HEADING))

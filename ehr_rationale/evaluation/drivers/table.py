@@ -2,20 +2,20 @@
 
 import polars as pl
 
-from ehr_rationale.evaluation.drivers.confirmation import confirmations
+from ehr_rationale.evaluation.drivers.confirmation import Z, confirmations
 from ehr_rationale.evaluation.drivers.headings import HEADING, headings
-from ehr_rationale.evaluation.drivers.reasons import Reasons
+from ehr_rationale.evaluation.drivers.reasons import Reasons, risk_of
 from ehr_rationale.evaluation.scored import PATIENTS
 from ehr_rationale.model.card import Card
 
-Z = 1.96
 PROXIES_NAMED = 3
-# Of the patients whose risk a measurement raises: the share that makes a side worth naming, and a course.
-SIDE_SHARE, COURSE_SHARE = 0.1, 0.75
+# Of the patients whose risk a measurement raises: the share that makes a side worth naming, and a trend.
+SIDE_SHARE, TREND_SHARE = 0.1, 0.75
 COLUMNS = [
     *("code", "code_system", "description", "shown", "share", "effect", "effect_low", "effect_high", "cases"),
     *("controls", "days_before", "strength", "proxies", "confirmed", "q_value", "held_out_effect", "patients"),
-    *("twins", "also_recorded_as", "unit", "typical", "low_value", "high_value", "course"),
+    *("twins", "also_recorded_as", "unit", "typical", "low_value", "high_value", "trend", "course"),
+    "course_codes",
 ]
 _NAMED = pl.List(pl.Struct({"code": pl.String, "description": pl.String}))
 
@@ -42,11 +42,7 @@ def _listable(rows: pl.DataFrame, min_count: int) -> pl.DataFrame:
 
 def _effect_at(multiple: pl.Expr) -> pl.Expr:
     """The mean change in risk, had the model given the driver this multiple of its log odds."""
-
-    def risk(log_odds: pl.Expr) -> pl.Expr:
-        return 1 / (1 + (-log_odds).exp())
-
-    return (risk(pl.col("without") + multiple * pl.col("log_odds")) - risk(pl.col("without"))).mean()
+    return (risk_of(pl.col("without") + multiple * pl.col("log_odds")) - risk_of(pl.col("without"))).mean()
 
 
 def _effects(rows: pl.DataFrame, tests: pl.DataFrame, examples: int, min_count: int) -> pl.DataFrame:
@@ -60,17 +56,19 @@ def _effects(rows: pl.DataFrame, tests: pl.DataFrame, examples: int, min_count: 
     effect, multiple, margin = pl.col("effect"), pl.col("multiple"), Z * pl.col("error")
     # The interval is the held-out patients', widened if need be to take in the model's own figure.
     ends = [effect.mean(), *(_effect_at(multiple + side * margin) for side in (-1, 0, 1))]
+    if_held_out = pl.when(multiple.first().is_not_null())
     is_safe = pl.col("is_safe").all() & _splits_safely(min_count)
-    by_driver = per_example.join(tests, on="driver", maintain_order="left").group_by("driver")
+    by_driver = per_example.join(tests, on="driver", how="left", maintain_order="left").group_by("driver")
     return by_driver.agg(
-        pl.col("confirmed", "q_value").first(),
+        pl.first("confirmed").fill_null(False),
+        pl.first("q_value"),
         shown=pl.len(),
         patients=PATIENTS,
         share=pl.len() / examples,
         effect=effect.mean(),
-        effect_low=pl.min_horizontal(ends),
-        effect_high=pl.max_horizontal(ends),
-        held_out_effect=pl.when(pl.col("q_value").first().is_not_null()).then(_effect_at(multiple)),
+        effect_low=if_held_out.then(pl.min_horizontal(ends)),
+        effect_high=if_held_out.then(pl.max_horizontal(ends)),
+        held_out_effect=if_held_out.then(_effect_at(multiple)),
         cases=pl.when(is_safe).then(pl.col("label").sum()),
         controls=pl.when(is_safe).then((1 - pl.col("label")).sum()),
         days_before=pl.col("days").median(),
@@ -79,7 +77,7 @@ def _effects(rows: pl.DataFrame, tests: pl.DataFrame, examples: int, min_count: 
 
 
 def _values(rows: pl.DataFrame, min_count: int) -> pl.DataFrame:
-    """Where a measurement raises risk: its median below typical and above, since both may, and its usual course."""
+    """Where a measurement raises risk: its median below typical and above, since both may, and its usual trend."""
     raises, value, change = pl.col("effect") > 0, pl.col("value"), pl.col("change")
 
     def are_enough(chosen: pl.Expr, share: float) -> pl.Expr:
@@ -89,14 +87,14 @@ def _values(rows: pl.DataFrame, min_count: int) -> pl.DataFrame:
     def median(side: pl.Expr) -> pl.Expr:
         return pl.when(are_enough(side, SIDE_SHARE)).then(value.filter(raises & side).median())
 
-    if_rising = pl.when(are_enough(change > 0, COURSE_SHARE)).then(pl.lit("rising"))
-    course = if_rising.when(are_enough(change < 0, COURSE_SHARE)).then(pl.lit("falling"))
+    if_rising = pl.when(are_enough(change > 0, TREND_SHARE)).then(pl.lit("rising"))
+    trend = if_rising.when(are_enough(change < 0, TREND_SHARE)).then(pl.lit("falling"))
     measured = rows.filter(pl.col("fact").n_unique().over("driver") == 1).drop_nulls(["value", "typical"])
     return measured.group_by("driver").agg(
         pl.col("typical").first(),
         low_value=median(value < pl.col("typical")),
         high_value=median(value > pl.col("typical")),
-        course=course,
+        trend=trend,
     )
 
 
@@ -115,11 +113,13 @@ def _described(table: pl.DataFrame, rows: pl.DataFrame, reasons: Reasons, by: st
 
 def _relations(table: pl.DataFrame, reasons: Reasons, card: Card, min_count: int) -> dict[str, pl.Series]:
     """For a table of single facts. A companion is called a proxy only once the driver is confirmed beside it."""
-    facts = dict(reasons.facts.filter(~pl.col("unseen")).select("token", "fact").iter_rows())
+    facts = dict(
+        reasons.facts.filter(~pl.col("unseen"), pl.col("course").is_null()).select("token", "fact").iter_rows()
+    )
     pairs = {(facts[one], facts[other]) for one, other in card.twins if one in facts and other in facts}
     pairs |= {(other, one) for one, other in pairs}
     companions = reasons.companions.filter(pl.col("together") >= min_count).select("fact", "companion").rows()
-    recorded = reasons.rows.group_by("fact", "code").agg(PATIENTS).filter(pl.col("patient_id") >= min_count)
+    recorded = reasons.entries.group_by("fact", "code").agg(PATIENTS).filter(pl.col("patient_id") >= min_count)
     spellings = dict(recorded.group_by("fact").agg(pl.col("code").sort()).iter_rows())
 
     def named(others: list[int]) -> list[dict[str, str]]:
@@ -138,17 +138,31 @@ def _relations(table: pl.DataFrame, reasons: Reasons, card: Card, min_count: int
     }
 
 
-def driver_table(reasons: Reasons, held_out: pl.DataFrame, card: Card, by: str, min_count: int) -> pl.DataFrame:
-    """Strongest first. The whole cohort is described, and `held_out`, its scored patients, confirm."""
+def _course_codes(reasons: Reasons, min_count: int) -> pl.DataFrame:
+    members = reasons.members.filter(pl.col("patients") >= min_count)
+    codes = members.select(driver="fact", course_codes=reasons.facts["code"].gather(members["member"]))
+    return codes.group_by("driver").agg("course_codes")
+
+
+def driver_table(
+    reasons: Reasons, held_out: pl.DataFrame, fitted: pl.DataFrame, card: Card, by: str, min_count: int
+) -> pl.DataFrame:
+    """Strongest first. The whole cohort is described. `held_out` and `fitted` are those of its patients who confirm."""
     named = headings(reasons, by)
-    tests = confirmations(reasons, named["driver"], held_out, card.outcome.beats_chance)
+    tests = confirmations(reasons, named["driver"], held_out, fitted, card)
     rows = _listable(reasons.rows.with_columns(driver=named["driver"].gather(reasons.rows["fact"])), min_count)
     table = _effects(rows, tests, len(reasons.cohort.examples), min_count)
     table = table.join(_values(rows, min_count), on="driver", how="left")
     table = table.join(named.filter(pl.col("fact") == pl.col("driver")), on="driver").sort(
         -pl.col("strength"), *HEADING
     )
+    table = table.join(_course_codes(reasons, min_count), on="driver", how="left", maintain_order="left")
+    # A course may be of a category, in which no one code is common enough to name.
+    is_named = pl.col("course").is_null() | pl.col("course_codes").is_not_null()
+    table = table.with_columns(
+        pl.col("course_codes").fill_null([]), code=pl.when(is_named).then("code").otherwise(pl.lit(""))
+    )
     related = _relations(table if by == "code" else table.clear(), reasons, card, min_count)
     unrelated = (pl.lit([], values.dtype).alias(name) for name, values in related.items())
     table = table.with_columns(**related) if by == "code" else table.with_columns(unrelated)
-    return table.with_columns(description=_described(table, rows, reasons, by)).select(COLUMNS)
+    return table.with_columns(description=pl.coalesce("course", _described(table, rows, reasons, by))).select(COLUMNS)
