@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,3 +71,32 @@ def _write_parquet(frames: Iterable[pl.DataFrame], draft: Path) -> None:
         del first
         for table in tables:
             writer.write_table(table)
+
+
+def write_workbook(frame: pl.DataFrame, path: Path, notes: Sequence[str]) -> None:
+    """One sheet to sort, filter and print. Floats are shown as percentages. The `notes` go on a second sheet."""
+    from xlsxwriter import Workbook
+
+    # The library would take text that starts with <r> for its own markup.
+    frame = frame.with_columns(pl.col(pl.String).str.replace_many(_ESCAPES).str.replace("^<r>", " <r>"))
+    kinds = {pl.Float64: "[<0.0995]0.0%;0%", pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm", pl.String: "@"}
+    # In memory, or its parts would wait in the system's temporary folder.
+    with replacing(path) as draft, Workbook(draft, {"in_memory": True}) as book:
+        sheet, about = book.add_worksheet("List"), book.add_worksheet("About")
+        for place, column in enumerate(frame):
+            style = {"num_format": kinds.get(column.dtype.base_type(), "0"), "text_wrap": True, "valign": "top"}
+            longest = max((len(str(cell)) for cell in column), default=0)
+            sheet.set_column(place, place, min(max(longest, len(column.name) + 2) + 2, 45), book.add_format(style))
+            sheet.write_string(0, place, column.name, book.add_format({"bold": True, "bottom": 1}))
+            # `write` would take some text for a formula or a link.
+            write = sheet.write_string if column.dtype == pl.String else sheet.write
+            for row, cell in enumerate(column, 1):
+                if cell is not None:
+                    write(row, place, cell)
+        sheet.autofilter(0, 0, len(frame), frame.width - 1)
+        sheet.freeze_panes(1, 2)
+        sheet.repeat_rows(0)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        for row, note in enumerate(notes):
+            about.write_string(row, 0, note)

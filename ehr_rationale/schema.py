@@ -50,6 +50,7 @@ PREDICTIONS = pl.Schema(
         "risk_high": pl.Float64(),
         "outside_study": pl.String(),
         "caution": pl.String(),
+        "model": pl.String(),
     }
 )
 

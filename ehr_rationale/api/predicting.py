@@ -1,6 +1,6 @@
 """`predict`: a risk and a rationale for everyone in a file, or ERASER results for documents."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,9 @@ def predict(
         return predict_text(Run.open(run), text, split, options)
     if cohort is None or text is not None:
         raise InputError("Give either a cohort or text to predict for.")
-    return pl.concat(predicted_shards(Run.open(run), Claims(cohort, patients, enrolment), options, split, all_codes))
+    opened = Run.open(run)
+    read = read_to_score(opened, Claims(cohort, patients, enrolment), options, Scratch(), split, all_codes)
+    return pl.concat(predictions(opened.model, read, all_codes))
 
 
 def read_to_score(
@@ -65,14 +67,6 @@ def read_to_score(
     return claims.read_for(
         run.card.settings, run.tokenizer, options, scratch, split=split, run=run, is_whole=not all_codes
     )
-
-
-def predicted_shards(
-    run: Run, claims: Claims, options: Mapping[str, Any], split: str | None = None, all_codes: bool = False
-) -> Iterator[pl.DataFrame]:
-    """Each holds whole patients."""
-    cohort = read_to_score(run, claims, options, Scratch(), split, all_codes)
-    return predictions(run.model, cohort, all_codes)
 
 
 def _on_every_process(run: Run, all_codes: bool, write: Callable[[Model, Scorer], int]) -> int:

@@ -1,5 +1,6 @@
 """What a model says about itself. Nothing here is about any one patient, and nothing needs torch."""
 
+import hashlib
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
@@ -54,6 +55,12 @@ class Card(Frozen):
     failed_audit: bool = False  # no such model is saved any more, but one can be opened
     has_queries: bool = False  # every training document had one
     versions: dict[str, str] = Field(default_factory=_versions)
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells one model's risks from another's. No two share a calibration; rounding lets a rerun keep its own."""
+        numbers = (self.outcome.slope, self.outcome.intercept, self.outcome.base_rate, *self.outcome.percentiles[9::40])
+        return "m" + hashlib.sha256(" ".join(f"{number:z.3f}" for number in numbers).encode()).hexdigest()[:8]
 
     @property
     def facts(self) -> FactSpec:

@@ -159,5 +159,6 @@ def _frame(model: Model, cohort: Cohort, encoded: Encoded, scores: Scores) -> pl
     is_thin = pl.col("history_codes") - pl.col("unseen_codes") < model.card.facts.thin_below
     earlier = [name for name in risks if name not in PREDICTIONS]
     caution = pl.concat_str(patient_cautions(model.card), separator=" ", ignore_nulls=True).replace("", None)
-    frame = frame.with_columns(thin_history=is_thin).with_columns(caution=caution).select(*PREDICTIONS, *earlier)
+    frame = frame.with_columns(thin_history=is_thin, model=pl.lit(model.card.fingerprint))
+    frame = frame.with_columns(caution=caution).select(*PREDICTIONS, *earlier)
     return frame.cast({name: kind for name, kind in PREDICTIONS.items() if name != "index_date"})

@@ -6,6 +6,8 @@ from typing import Any
 import polars as pl
 
 from ehr_rationale.errors import InputError
+from ehr_rationale.model.card import Card
+from ehr_rationale.observer import log
 from ehr_rationale.reading.cells.values import patient_ids, tidy
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Input, naming, open_table
@@ -13,27 +15,34 @@ from ehr_rationale.settings.reading import Reading
 
 Reason = dict[str, Any]
 _NEEDED = ("patient_id", "risk", "rationale")
+_OPTIONAL = ("index_date", "outside_study", "model")
 _REMEDY = "Give --since a file as `predict` wrote it."
 
 
-def read_earlier(source: Input) -> pl.DataFrame:
+def read_earlier(source: Input, card: Card) -> pl.DataFrame:
     """`patient_id`, `earlier_risk` and `earlier_rationale`, for those in the study on their latest index date."""
     table = open_table(source, Reading(), Scratch())
     if missing := [name for name in _NEEDED if name not in table.header]:
         raise InputError(f"{table.name} has no {' or '.join(missing)} column. {_REMEDY}")
-    optional = {
-        name: pl.col(name) if name in table.header else pl.lit(None) for name in ("index_date", "outside_study")
-    }
+    optional = {name: pl.col(name) if name in table.header else pl.lit(None, pl.String) for name in _OPTIONAL}
     with naming(table.name):
         rows = table.frame.select(*_NEEDED, **optional).collect()
     rows = rows.with_columns(
         patient_ids(rows["patient_id"], table.name),
-        tidy(rows["outside_study"], table.name),
+        *(tidy(rows[name], table.name) for name in ("outside_study", "model")),
         pl.col("risk").cast(pl.Float64, strict=False),
-        pl.col("index_date").cast(pl.String).str.head(10).str.to_date("%F", strict=False),
+        # Any other spelling of a date would not sort, and then the file's own order serves.
+        pl.col("index_date").cast(pl.String).str.extract(r"^\d{4}-\d\d-\d\d.*", 0),
     )
     if not rows["risk"].is_between(0, 1).fill_null(False).all():
         raise InputError(f"{table.name} has a risk that is not a number from 0 to 1. {_REMEDY}")
+    if (rows["model"] != card.fingerprint).any():
+        raise InputError(
+            f"{table.name} holds another model's risks, so a change from them would not be a change in the patient. "
+            "Run `predict` with this run on the earlier data, and give that file as --since."
+        )
+    if rows["model"].has_nulls():
+        log.warning("%s does not say which model made it. If it was another, this list means nothing.", table.name)
     latest = rows.sort("index_date", maintain_order=True).unique("patient_id", keep="last")
     inside = latest.filter(pl.col("outside_study").is_null())
     return inside.select("patient_id", earlier_risk="risk", earlier_rationale="rationale")
@@ -43,12 +52,12 @@ def _fact(reason: Reason) -> tuple[str, str]:
     return reason["code_system"], reason["code"]
 
 
-def _last_record(reason: Reason) -> tuple[list[str], list[float]]:
-    return [str(day)[:10] for day in reason["dates"][-1:]], list(reason.get("values", [])[-1:])
+def _last_record(reason: Reason) -> tuple[list[str], list[float], str | None]:
+    return [str(day)[:10] for day in reason["dates"][-1:]], list(reason.get("values", [])[-1:]), reason.get("pattern")
 
 
-def new_facts(raising: list[Reason], earlier: list[Reason] | str | None) -> list[Reason]:
-    """Those that were not reasons before, or were recorded again and now count for more. The greatest gain is first."""
+def new_facts(now: list[Reason], earlier: list[Reason] | str | None) -> list[Reason]:
+    """Those that were not reasons before, or that now count for more through a new record or a new course."""
     try:
         reasons = json.loads(earlier) if isinstance(earlier, str) else earlier
         before = {_fact(reason): (_last_record(reason), reason["effect"]) for reason in reasons or []}
@@ -59,4 +68,4 @@ def new_facts(raising: list[Reason], earlier: list[Reason] | str | None) -> list
         record, effect = before.get(_fact(reason), (None, 0))
         return 0 if record == _last_record(reason) else float(reason["effect"] - effect)
 
-    return sorted((reason for reason in raising if gain(reason) > 0), key=gain, reverse=True)
+    return [reason for reason in now if gain(reason) > 0]

@@ -1,43 +1,15 @@
-"""What the worklist, `monitor` and `recalibrate` say."""
+"""What `monitor` and `recalibrate` say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from ehr_rationale.monitoring.drift import TOPICS
 from ehr_rationale.observer import counted
-from ehr_rationale.reports.reasons import Reason
-from ehr_rationale.reports.tables import Figures, Table
-from ehr_rationale.reports.wording import FOOTER, percent
+from ehr_rationale.reports.tables import Figures
+from ehr_rationale.reports.wording import percent
 from ehr_rationale.risk.recalibration import ENOUGH_CASES, Recalibration
 
 FINDINGS_SHOWN = 5  # of each topic
-
-
-def worklist_reason(predicted: Mapping[str, Any]) -> str:
-    """`urea 68 mg/dL and rising; typical 14`."""
-    reason = Reason(**predicted)
-    typical = [detail for detail in reason.readings.details if detail.startswith("typical")] if reason.readings else []
-    return "; ".join([reason.line, *typical])
-
-
-def worklist(found: list[Figures]) -> Table:
-    rows, is_since = [], any("earlier_risk" in row for row in found)
-    has_dates = len({row["index_date"] for row in found}) > 1
-    for row in found:
-        reasons = [text for name, text in row.items() if name.startswith("reason") and text]
-        cells = [*[str(row["index_date"])] * has_dates, percent(row["risk"])]
-        if is_since:
-            is_new = row["earlier_risk"] is None
-            cells.append("new" if is_new else percent(row["earlier_risk"]))
-            news = [f"New: {fact}" for fact in row["new_facts"]] or ["No new fact raises the risk"] * (not is_new)
-            reasons = news + [reason for reason in reasons if reason not in row["new_facts"]]
-        first, *others = (reasons or ["No code raises the risk"]) + ["Too little history"] * row["thin_history"]
-        rows += [[row["patient_id"], *cells, first], *(["", *[""] * len(cells), reason] for reason in others)]
-    header = ["Patient", *["As of"] * has_dates, "Risk", *["Before"] * is_since, "Top reasons"]
-    return Table(
-        "Patients newly at high risk" if is_since else "Patients at highest risk", header, rows, FOOTER, len(header)
-    )
 
 
 def _consequence(finding: Figures) -> str:

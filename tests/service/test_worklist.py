@@ -1,9 +1,11 @@
 import datetime as dt
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
-from ehr_rationale import InputError, predict, worklist
+from ehr_rationale import InputError, predict, train, worklist
 from ehr_rationale.exports import write_frames
 from tests.service.conftest import FORMAT_1, first, with_lab
 
@@ -88,3 +90,33 @@ def test_index_dates_are_shown_where_they_differ_and_can_be_limited(run, ehr_rat
     assert str(listed["index_date"][0]) in ehr_rat(f"worklist --run {run} --from-date 2023-09-01").stdout
     with pytest.raises(InputError, match="from_date"):
         worklist(run, from_date="soon")
+
+
+@pytest.mark.parametrize("name", ["earlier.parquet", "earlier.csv"])
+def test_another_models_since_file_is_refused(small, small_run, month, model, name):
+    write_frames([predict(first(small.cohort, 5), run=small_run)], Path(name))
+    for since in (name, small_run / "predictions.parquet"):
+        with pytest.raises(InputError, match="another model's risks"):
+            worklist(model, cohort=month, since=since)
+
+
+def test_a_readmission_list_has_only_the_living_whose_thirty_days_are_still_running(caplog):
+    rng, end = np.random.default_rng(0), dt.date(2023, 12, 31)
+    stays = pl.DataFrame({"patient_id": rng.integers(400, size=3000), "ago": rng.integers(500, size=3000)})
+    stays = stays.select(
+        pl.format("P{}", "patient_id").alias("patient_id"),
+        date=end - pl.duration(days="ago"),
+        code=rng.choice(["I50.9", "J44.9", "E11.9"], len(stays)),
+    )
+    last = stays.group_by("patient_id").agg(pl.max("date")).sort("patient_id")
+    recent = last.filter(pl.col("date") > end - dt.timedelta(30))
+    dead = recent.filter(pl.col("date") < end - dt.timedelta(5))["patient_id"].head(6)
+    people = last.select("patient_id", death_date=pl.when(pl.col("patient_id").is_in(dead.implode())).then(end))
+    codes = {"outcome": ["I50", "J44", "E11"], "index_codes": ["I50", "J44", "E11"]}
+    run = train(stays, patients=people, **codes, index_every=True, horizon=30, encoder="none")
+    due = set(recent["patient_id"]) - set(dead)
+    assert set(worklist(run, cohort=stays, patients=people, top=400)["patient_id"]) == due
+    assert "6 patients known to have died" in caplog.text
+    assert set(worklist(run, top=400)["patient_id"]) <= due
+    assert len(worklist(run, cohort=stays, patients=people, top=400, from_date="2020-01-01")) == len(last) - 6
+    assert worklist(run, cohort=stays, threshold=0.999, out="nobody.html").is_empty()
