@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ehr_rationale.api.inputs import Claims
-from ehr_rationale.errors import InputError, LeakError
 from ehr_rationale.evaluation.baselines import rival_aucs, standings
 from ehr_rationale.evaluation.drivers.confirmation import confirmed_reasons
 from ehr_rationale.evaluation.drivers.reasons import Reasons
@@ -21,53 +20,20 @@ from ehr_rationale.model.fitted import Model
 from ehr_rationale.model.fitting import AUDIT_EXAMPLES, Fit, check_marks, fit
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.profile import Profile
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.run_files import COHORT, CONFIRMED, LOST_ROWS, MODEL, PREDICTIONS
 from ehr_rationale.runs.rivals import save_baselines, save_regression_table, save_rivals
 from ehr_rationale.runs.workspace import Workspace
-from ehr_rationale.schema import SPLITS, TEST, TRAIN, VAL
+from ehr_rationale.schema import TEST, VAL
 from ehr_rationale.settings import Settings
-from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.flow import Flow
-from ehr_rationale.study.leaks import LeakAudit, audit_leaks
 from ehr_rationale.study.splits import with_validation
+from ehr_rationale.study.vetting import vet
 
 if TYPE_CHECKING:
     from ehr_rationale.networks.training.fitting import FitMethod
-
-_CLASSES = ("control (label 0)", "case (label 1)")
-
-
-def check_classes(cohort: Cohort, splits: tuple[str, ...] = SPLITS) -> None:
-    if len(present := cohort.examples["label"].unique()) == 1:
-        raise InputError(
-            f"The cohort has one class only: every patient is a {_CLASSES[present[0]]}. Training needs cases and "
-            "controls; check the label column, or --outcome."
-        )
-    for split in splits:
-        present = cohort.where(split=split).examples["label"].unique()
-        if len(present) < len(_CLASSES):
-            found = f"The {split} split has " + (
-                f"one class only, {_CLASSES[present[0]]}" if len(present) else "no patients"
-            )
-            if split == TRAIN:
-                raise InputError(f"{found}. Correct the split column, or try another --split-seed.")
-            log.warning(
-                "%s, so no AUC can be measured on it. More patients, or another --split-seed, would help.", found
-            )
-
-
-def check_leaks(cohort: Cohort, allowed: bool) -> LeakAudit:
-    audit = audit_leaks(cohort)
-    if audit.flagrant and not allowed:
-        raise LeakError(f"Training stopped on a leak. {' '.join(audit.flagrant)} To train anyway, give --allow-leak.")
-    for finding in audit.flagrant:
-        log.warning("Training on in spite of a leak. %s", finding)
-    for finding in audit.doubtful:
-        log.warning("Possible leak. %s", finding)
-    return audit
 
 
 def train_on_claims(
@@ -86,11 +52,13 @@ def train_on_claims(
     cohort = claims.read(settings, ledger, needs_labels=True)
     cohort = replace(cohort, examples=with_validation(cohort.examples, settings.design.split_seed))
     observer.flow(cohort.flow)
-    check_classes(cohort)
     observer.begin("Looking for leaks")
-    leaks = check_leaks(cohort, settings.training.allow_leak)
+    vetted = vet(cohort, settings)
+    settings = vetted.settings
     marks = None if rationales is None else read_marks(rationales, cohort, settings.reading)
-    done = fit(cohort, settings, observer, marks=marks, folder=scratch, fit_method=fit_method)
+    done = fit(
+        cohort, settings, observer, marks=marks, folder=scratch, fit_method=fit_method, assumptions=vetted.assumptions
+    )
     observer.begin("Scoring patients", total=len(cohort.shards))
     write_frames(observer.counting(predictions(done.model, cohort)), space.path / PREDICTIONS)
     predicted = pl.scan_parquet(space.path / PREDICTIONS, glob=False)
@@ -101,7 +69,12 @@ def train_on_claims(
     ledger.write_lost_rows(space.path / LOST_ROWS)
     observer.begin("Comparing with the rivals")
     _save_comparisons(done, space.path)
-    return done.model, {"flow": cohort.flow, "leaks": asdict(leaks), **_faithfulness(done), "history": done.history}
+    return done.model, {
+        "flow": cohort.flow,
+        "leaks": asdict(vetted.leaks),
+        **_faithfulness(done),
+        "history": done.history,
+    }
 
 
 def _save_comparisons(done: Fit, run: Path) -> None:

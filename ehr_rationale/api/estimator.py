@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ehr_rationale.api.claims_task import check_classes, check_leaks
 from ehr_rationale.api.histories import Rows, Study, require_same_windows
 from ehr_rationale.api.inputs import PathLike
 from ehr_rationale.arrays import Array
@@ -31,6 +30,7 @@ from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolv
 from ehr_rationale.study.cohort import COVARIATE_PREFIX
 from ehr_rationale.study.follow_up import FOLLOW_UP, with_labels
 from ehr_rationale.study.splits import carve_validation
+from ehr_rationale.study.vetting import vet
 
 PARAMETERS = (*SECTION_OF, "config", "allow_unfamiliar")
 
@@ -63,11 +63,10 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         table = _with_labels(_with_covariates(rows.table, settings), y, settings).with_columns(split=pl.lit(TRAIN))
         cohort = replace(rows, table=table).cohort()
         cohort = replace(cohort, examples=carve_validation(cohort.examples, settings.design.split_seed))
-        check_classes(cohort, (TRAIN, VAL))
-        check_leaks(cohort, settings.training.allow_leak)
+        assumptions = vet(cohort, settings, (TRAIN, VAL), is_weighted=sample_weight is not None).assumptions
         read = None if marks is None else read_marks(listed(marks)[0], cohort, settings.reading)
         weights = None if sample_weight is None else _weights(sample_weight, len(table))[cohort.examples["row"]]
-        done = fit(cohort, settings, Observer(), marks=read, sample_weight=weights)
+        done = fit(cohort, settings, Observer(), marks=read, sample_weight=weights, assumptions=assumptions)
         self.model_, self.history_, self.classes_ = done.model, done.history, np.array([0, 1])
         predicted = pl.concat(predictions(self.model_, cohort)).unique(
             ["patient_id", "index_date"], maintain_order=True

@@ -40,6 +40,7 @@ class Study(Frozen):
     reading: Reading
     design: Design
     is_dated: bool
+    assumptions: tuple[str, ...] = ()
     terms: tuple[tuple[str | None, ...], ...]  # rows of TERMS
 
 
@@ -59,13 +60,14 @@ def histories(
     for name in chosen_settings(options).keys() & SECTIONS["training"]:
         log.warning("The setting %s does not apply: give it to RationaleModel.", name)
     read = Claims(cohort, patients, enrolment).read(settings, Flow())
-    read.state_assumptions()
     is_labelled = read.examples["label"].count() > 0
     if is_labelled and (unlabelled := read.examples["label"].null_count()):
         log.warning("Leaving out %s with no label.", counted(unlabelled, "patient"))
         read = read.where(pl.col("label").is_not_null())
     terms = tuple(read.terminology.table.rows())
-    study = Study(reading=settings.reading, design=read.design, is_dated=read.is_dated, terms=terms)
+    study = Study(
+        reading=settings.reading, design=read.design, is_dated=read.is_dated, assumptions=read.assumptions, terms=terms
+    )
     table = pl.concat(_with_histories(part, read.codes) for part in read.parts())
     table = table.with_columns(pl.lit(study.model_dump_json(), pl.Categorical).alias(STUDY))
     return table.drop("example", "shard", "label", "death"), table["label"].to_numpy().astype(
@@ -129,7 +131,9 @@ class Rows:
         events = events.select(*EVENTS, *(READINGS if events["value"].count() else ["time"]))
         terminology = Terminology(pl.DataFrame(list(self.study.terms), schema=TERMS, orient="row"))
         shards = [events.lazy()] * people["shard"].n_unique()
-        return Cohort(people, codes, shards, [], self.study.is_dated, terminology)
+        return Cohort(
+            people, codes, shards, [], self.study.is_dated, terminology, None, self.study.design, self.study.assumptions
+        )
 
 
 def require_same_windows(given: Design, wanted: Design, whose: str) -> None:

@@ -26,6 +26,7 @@ from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.purpose import Purpose
 from ehr_rationale.study.splits import with_run_splits, with_splits
+from ehr_rationale.study.twins import with_persons
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Claims:
         with naming("the claims"):
             records = read_records(*self._files, settings, ledger.scratch, is_population=bool(settings.design.outcome))
             cohort = build_cohort(records, Purpose.training(settings.design, records, needs_labels), ledger)
+        cohort = with_persons(cohort)
         return replace(cohort, examples=with_splits(cohort.examples, settings.design))
 
     def read_for(
@@ -111,6 +113,7 @@ def _inherited(reading: Reading) -> dict[str, Any]:
 def _of_split(cohort: Cohort, design: Design, split: str | None, run: "Run | None") -> Cohort:
     if split is None and design.split_by != "patient":
         return replace(cohort, examples=cohort.examples.with_columns(split=pl.lit(None, pl.String)))
+    cohort = with_persons(cohort) if split else cohort
     own = run.cohort.examples if split and run and run.is_whole else None
     cohort = replace(cohort, examples=with_run_splits(cohort.examples, design, own))
     chosen = cohort if split is None else cohort.where(split=split)

@@ -2,6 +2,7 @@
 
 import csv
 import operator
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,8 +13,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ehr_rationale.settings.base import Days, Frozen, Names
 
 DEATH, ANY_CODE = "@death", "*"
+ONE_ERA = "@one_era"  # in a list, says that the other ICD era's codes are left out on purpose
 LIMITS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 CODE_LIST_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+_YES, _NO = ("true", "t", "yes", "y", "1", "x"), ("false", "f", "no", "n", "0", "")
 
 
 def is_code_list(item: str) -> bool:
@@ -25,6 +30,30 @@ def _read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _is_excluded(row: Mapping[str, str], path: Path) -> bool:
+    """By a flag such as `exclude` or `is_included`, or by a cell that says so."""
+    for column, cell in row.items():
+        if column != "code" and re.fullmatch(r"exclu(ded?|sion)", cell.lower()):
+            return True
+        if flag := re.fullmatch(r"(?:is|to)?[ _]?(excl|incl|keep)(?:uded?|usion)?(?:[ _]?flag)?", column):
+            if cell.lower() not in (*_YES, *_NO, "include", "included"):
+                raise ValueError(f"{path} has '{cell}' under {column}, which says neither to include nor to exclude")
+            if cell.lower() in (_YES if flag[1] == "excl" else _NO):
+                return True
+    return False
+
+
+def _without_excluded(table: list[dict[str, str]], path: Path) -> list[dict[str, str]]:
+    kept = [row for row in table if not _is_excluded(row, path)]
+    starts = tuple(
+        row["code"].replace(".", "").upper() for row in kept if not row["code"].isdigit() or len(row["code"]) < 6
+    )
+    for row in table:
+        if _is_excluded(row, path) and row["code"].replace(".", "").upper().startswith(starts):
+            raise ValueError(f"{path} excludes {row['code']} from under a code that it includes; list the wanted codes")
+    return kept
 
 
 def _code_list(path: Path) -> list[str]:
@@ -39,7 +68,8 @@ def _code_list(path: Path) -> list[str]:
         table = [{"code": code} for (code,) in rows]
     else:
         raise ValueError(f"{path} has several columns, so head the one with the codes 'code'")
-    codes = [f"{row.get('code_system', '')}:{row['code']}".removeprefix(":") for row in table if row.get("code")]
+    table = _without_excluded([row for row in table if row.get("code")], path)
+    codes = [f"{row.get('code_system', '')}:{row['code']}".removeprefix(":") for row in table]
     if not codes or any(is_code_list(code) or "," in code for code in codes):
         raise ValueError(f"{path} must list codes, one on each line")
     return codes
@@ -124,8 +154,8 @@ def plain_codes(items: Sequence[str]) -> tuple[str, ...]:
 
 
 def named(items: Sequence[str]) -> list[str]:
-    """The definitions that a list names, without the built-in one."""
-    return [item[1:] for item in items if item.startswith("@") and item != DEATH]
+    """The definitions that a list names, without the built-in ones."""
+    return [item[1:] for item in items if item.startswith("@") and item not in (DEATH, ONE_ERA)]
 
 
 def rules_under(

@@ -9,10 +9,11 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.settings.definitions import ANY_CODE, DEATH, LIMITS, Rule, named, plain_codes
+from ehr_rationale.settings.definitions import ANY_CODE, DEATH, LIMITS, ONE_ERA, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study import windows
 from ehr_rationale.study.description import listing
+from ehr_rationale.study.scales import two_scales
 from ehr_rationale.vocab.code_lists import matching, missed_era
 from ehr_rationale.vocab.terminology import Terminology
 
@@ -70,14 +71,18 @@ class Matcher:
         return self.codes_matching(self._design.codes_under(rule.codes))["unit"].unique().sort().to_list()
 
     def check_codes(self, option: str, items: Sequence[str], is_vital: bool) -> None:
-        """A list that matches nothing is refused if the study stands on it."""
+        """A list that would find only one ICD era's cases is refused, and so is a vital one that matches nothing."""
         under = self._design.codes_under(items)
+        codes = plain_codes(under)
+        if codes and ONE_ERA not in under and (missed := missed_era(self._codes, codes, self._terms)):
+            raise InputError(
+                f"--{option} names codes of one ICD era, and the claims also have the other's for the same condition: "
+                f"{listing(missed, 'and')}. Add that era's codes, or {ONE_ERA} if they are not wanted."
+            )
         if is_vital and DEATH not in under and self.codes_matching(under).is_empty():
             raise InputError(f"No code in the claims matches --{option} {listing(items, 'or')}. Check the codes.")
-        if unmatched := [code for code in plain_codes(under) if self.codes_matching([code]).is_empty()]:
+        if unmatched := [code for code in codes if self.codes_matching([code]).is_empty()]:
             log.warning("No code in the claims matches %s (in --%s).", listing(unmatched, "or"), option)
-        if under and (missed := missed_era(self._codes, plain_codes(under), self._terms)):
-            log.warning("--%s misses the other ICD era's codes, such as %s. Add them.", option, ", ".join(missed[:3]))
 
     def report(self, items: Sequence[str]) -> None:
         """Once every shard is done: the rules that nobody met, and those that some claims could not be held to."""
@@ -107,6 +112,8 @@ class Matcher:
 
     def _meets_rule(self, rule: Rule, claims: pl.DataFrame) -> pl.Series:
         meets = self._meets(rule.codes, claims)
+        if rule.limits:
+            self._refuse_two_scales(rule, claims.filter(meets))
         for column, test in self._tests(rule):
             if column != "value" and ANY_CODE not in rule.codes and (meets & claims[column].is_null()).any():
                 self._undecided[rule] = column
@@ -119,6 +126,17 @@ class Matcher:
         if meets.any():
             self._met.add(rule)
         return meets
+
+    def _refuse_two_scales(self, rule: Rule, readings: pl.DataFrame) -> None:
+        readings = readings.filter(
+            test for column, test in [("code_id", pl.lit(True)), *self._tests(rule)] if column == "code_id"
+        )
+        for limit in rule.limits.values():
+            if scales := two_scales(readings["value"].drop_nulls().to_numpy(), limit):
+                raise InputError(
+                    f"The readings of {listing(rule.codes, 'or')} seem to be on two scales, some near {scales[0]:.3g} "
+                    f"and some near {scales[1]:.3g}, so a limit of {limit:g} cannot be applied. Give each its own unit."
+                )
 
     def _tests(self, rule: Rule) -> list[tuple[str, pl.Expr]]:
         tests = []

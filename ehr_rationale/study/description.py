@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ehr_rationale.settings.base import is_in_hours
-from ehr_rationale.settings.definitions import ANY_CODE, DEATH, Rule, named, plain_codes
+from ehr_rationale.settings.definitions import ANY_CODE, DEATH, ONE_ERA, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
 
 MOST_LISTED = 8
@@ -18,8 +18,9 @@ def listing(items: Sequence[str], conjunction: str) -> str:
 
 def criteria(items: Sequence[str]) -> list[tuple[str, ...]]:
     """Each definition in `include` or `exclude` is a criterion of its own. The plain codes together are one more."""
-    definitions = [(item,) for item in items if item.startswith("@")]
-    return [*definitions, plain_codes(items)] if plain_codes(items) else [*definitions]
+    definitions = [(item,) for item in items if item.startswith("@") and item != ONE_ERA]
+    codes = tuple(item for item in items if (item,) not in definitions)
+    return [*definitions, codes] if plain_codes(codes) else [*definitions]
 
 
 def period(days: float) -> str:
@@ -40,7 +41,7 @@ def _spoken(name: str) -> str:
 
 
 def _any_of(items: Sequence[str]) -> str:
-    parts = [_spoken(item) for item in items if item.startswith("@")]
+    parts = [_spoken(item) for item in items if item.startswith("@") and item != ONE_ERA]
     if ANY_CODE in items:
         parts.append("any code")
     elif codes := plain_codes(items):

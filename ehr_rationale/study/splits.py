@@ -20,6 +20,18 @@ def stable_fraction(names: pl.Series, seed: int) -> pl.Series:
     return pl.Series(np.frombuffer(digests, ">u4") / 2**32)
 
 
+def people_of(examples: pl.DataFrame) -> pl.Series:
+    """An id for each example, the same for one person's two ids. Whatever holds patients out goes by it."""
+    return examples["person" if "person" in examples.columns else "patient_id"]
+
+
+def _with_twins_together(examples: pl.DataFrame) -> pl.DataFrame:
+    """In the latest of their splits, so that nobody whom the user set aside for testing is learned from."""
+    if "person" not in examples.columns:
+        return examples
+    return examples.with_columns(pl.col("split").cast(pl.Enum(SPLITS)).max().over("person").cast(pl.String))
+
+
 def _cut(place: pl.Expr) -> pl.Expr:
     return (
         pl.when(place < TRAIN_END).then(pl.lit(TRAIN)).when(place < VAL_END).then(pl.lit(VAL)).otherwise(pl.lit(TEST))
@@ -54,25 +66,25 @@ def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
 
 
 def _by_patient(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
-    place = pl.lit(stable_fraction(examples["patient_id"], seed))
-    return examples.with_columns(split=pl.coalesce("split", _cut(place)))
+    place = pl.lit(stable_fraction(people_of(examples), seed))
+    return _with_twins_together(examples.with_columns(split=pl.coalesce("split", _cut(place))))
 
 
 def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
     if design.split_by == "time":
-        return _by_time(examples)
+        return _with_twins_together(_by_time(examples))
     if design.split_by != "patient":
-        return _by_site(examples, design.split_by, design.split_seed)
+        return _with_twins_together(_by_site(examples, design.split_by, design.split_seed))
     missing = examples["split"].null_count()
     if not missing:
-        return examples
+        return _with_twins_together(examples)
     if missing < len(examples):
         log.warning("%s patients have no split, and are given one from their id.", f"{missing:,}")
     return _by_patient(examples, design.split_seed)
 
 
 def carve_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
-    chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(examples["patient_id"], seed + 1) < 0.25)
+    chosen = (pl.col("split") == TRAIN) & pl.lit(stable_fraction(people_of(examples), seed + 1) < 0.25)
     return examples.with_columns(split=pl.when(chosen).then(pl.lit(VAL)).otherwise("split"))
 
 
@@ -80,7 +92,7 @@ def with_validation(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
     """A file split into train and test only gives a quarter of its training patients to validation."""
     if (examples["split"] == VAL).any():
         return examples
-    log.warning("The cohort has no val split, so a quarter of the training patients are set aside for it.")
+    log.info("The cohort has no val split, so a quarter of the training patients are set aside for it.")
     return carve_validation(examples, seed)
 
 
@@ -109,6 +121,7 @@ def with_run_splits(examples: pl.DataFrame, design: Design, own: pl.DataFrame | 
         return examples
     is_carved = (given == TRAIN) & (in_run == VAL) & ~(given == VAL).any()
     examples = examples.with_columns(split=pl.when(given.is_null() | is_carved).then(in_run).otherwise(given))
+    examples = _by_patient(examples, design.split_seed)
     if moved := examples.filter(given != in_run)["patient_id"].n_unique():
         log.warning("%s ids were in another split in the run. The file's own split column is used.", f"{moved:,}")
-    return _by_patient(examples, design.split_seed)
+    return examples

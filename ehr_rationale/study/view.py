@@ -9,6 +9,7 @@ import polars as pl
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.records import LAST_DAY
+from ehr_rationale.settings.definitions import plain_codes
 from ehr_rationale.study import data_end, flow, windows
 from ehr_rationale.study.definitions import Matcher
 from ehr_rationale.study.description import period
@@ -56,7 +57,7 @@ class View:
             return cls(purpose, spans)
         outcome = design.codes_under(design.outcome)
         is_outcome = pl.col("code_id").is_in(matcher.codes_matching(outcome)["code_id"].implode())
-        is_of_death = design.counts_death and len(outcome) == 1
+        is_of_death = design.counts_death and not plain_codes(outcome)
         deaths = [examples.lazy().select(date=pl.col("death").dt.date(), code_id=pl.lit(None, pl.UInt32))] * is_of_death
         dated = data_end.volumes([*shards, *deaths], is_outcome)
         if data_end.is_shifted(dated):

@@ -99,7 +99,8 @@ def test_a_resample_is_fitted_with_each_patient_on_one_side_of_validation(data, 
     from ehr_rationale.api import estimator
 
     seen, (X, y), drawn = [], data, np.random.default_rng(0).integers(600, size=600)
-    monkeypatch.setattr(estimator, "check_leaks", lambda cohort, _: seen.append(cohort.examples))
+    vet = estimator.vet
+    monkeypatch.setattr(estimator, "vet", lambda cohort, *a, **k: seen.append(cohort.examples) or vet(cohort, *a, **k))
     RationaleModel(epochs=1).fit(X[drawn], y[drawn])
     assert set(seen[0]["split"]) == {"train", "val"}
     assert seen[0].n_unique(["patient_id", "split"]) == len(set(drawn))

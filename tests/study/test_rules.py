@@ -1,5 +1,7 @@
 """What a study says when its rules and the data do not fit, and dates that cannot be right."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import polars as pl
 import pytest
@@ -196,3 +198,40 @@ def test_the_study_in_words():
         outcome_name(resolve({"outcome": codes, "horizon": 1}).design) for codes in ("I50", "@death", "I60-I69,G45")
     ]
     assert names == ["heart failure (I50)", "death", "a code under I60-I69 or G45"]
+
+
+BOTH_ERAS = (
+    "patient_id,date,code a,2014-03-01,4019 a,2015-06-01,4280 b,2014-03-01,4019 b,2015-12-01,I50.9 c,2014-03-01,4019"
+)
+
+
+@pytest.mark.parametrize("option", ["outcome", "exclude", "include_ever", "exclude_codes"])
+@pytest.mark.parametrize(("named", "missed"), [("I50", "428.0"), ("428", "I50.9")])
+def test_a_list_of_one_icd_era_is_refused_on_claims_of_both(option, named, missed):
+    study = {"outcome": "I50,428", "index_date": "2015-01-01", "horizon": 365, "data_end": "2016-06-01"}
+    with pytest.raises(InputError, match=f"one ICD era.*{missed}"):
+        prepare(table(BOTH_ERAS), **study | {option: named})
+    if option == "outcome":
+        assert by_patient(prepare(table(BOTH_ERAS), **study)) == {"a": 1, "b": 1, "c": 0}
+        assert sum(by_patient(prepare(table(BOTH_ERAS), **study | {option: [named, "@one_era"]})).values()) == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["exclude I50,FALSE I11,TRUE", "Included I50,1 I11,0", "isExcluded I50, I11,Y", "use I50,include I11,exclude"],
+)
+def test_a_code_list_may_mark_rows_as_excluded(write, rows):
+    assert resolve({"include": write(f"code,{rows}")}).design.include == ("I50",)
+    with pytest.raises(InputError, match=r"excludes I50\.1 from under"):
+        resolve({"include": write(f"code,{rows.replace('I11', 'I50.1')}")})
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "limit", "is_refused"),
+    [(37, 98.6, 38.5, True), (1, 88, 1.5, True), (5.5, 99, 126, True), (40, 90, 60, False), (37, 39.5, 38.5, False)],
+)
+def test_a_limit_is_refused_where_one_name_has_two_scales(low, high, limit, is_refused):
+    values = np.repeat([low, high], 30) * np.random.default_rng(0).normal(1, 0.01, 60)
+    labs = pl.DataFrame({"patient_id": range(60), "code": "x", "code_system": "LAB", "value": values})
+    with pytest.raises(InputError, match="two scales") if is_refused else nullcontext():
+        assert len(prepare(labs, include="@high", definitions={"high": {"codes": "x", "above": limit}}).cohort) == 30

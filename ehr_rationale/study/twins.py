@@ -1,0 +1,103 @@
+"""One person under two ids, found by a record too like another's to be chance.
+
+Each record is reduced to a few of its events, drawn so that like records draw the same ones (MinHash: Broder, 1997).
+Twins are never merged. They are only kept in one split, so a false match costs nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.arrays import Array
+from ehr_rationale.observer import counted, log
+from ehr_rationale.study import windows
+from ehr_rationale.study.cohort import Cohort, Part
+
+_DRAWS = 16
+_MULTIPLIERS = np.random.default_rng(0).integers(1 << 64, size=_DRAWS, dtype=np.uint64) | 1
+_CODE_BITS = np.uint64(0xFFFF)
+# Records that differ must share this many draws, among them events of so many codes that hardly anyone else has.
+_SHARED_DRAWS, _RARE_CODES, _RARE_CARRIERS = 6, 3, 4
+# Records that are the same must be this unlikely, as a power of the number of patients.
+_SURPRISE = 3
+
+
+def _mixed(numbers: Array) -> Array:
+    """SplitMix64's finaliser. Polars' own hash changes between versions."""
+    numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(numbers ^ (numbers >> 31))
+
+
+def _drawn(part: Part) -> Array:
+    """[examples, draws]: the hashes of the events drawn, whose last bits tell codes apart. 0 for no event."""
+    events, drawn = part.events, np.zeros((len(part.examples), _DRAWS), np.uint64)
+    if events.is_empty():
+        return drawn
+    hashes = codes = events["code_id"].to_numpy().astype(np.uint64)
+    for column in events.select(windows.known_at(events), pl.col("^value$")).fill_null(0):
+        hashes = _mixed(hashes + np.uint64(0x9E3779B97F4A7C15)) ^ column.to_numpy().view(np.uint64)
+    hashes = (_mixed(hashes) & ~_CODE_BITS) | (codes & _CODE_BITS)
+    starts = events["example"].is_first_distinct().arg_true()
+    rows = part.examples["example"].search_sorted(events["example"].gather(starts)).to_numpy()
+    for draw, multiplier in enumerate(_MULTIPLIERS):
+        # An odd multiplier shuffles the hashes, and its inverse gives back the one that came first.
+        first = np.minimum.reduceat(hashes * multiplier, starts.to_numpy())
+        drawn[rows, draw] = first * np.uint64(pow(int(multiplier), -1, 1 << 64))
+    return drawn
+
+
+def _candidates(drawn: Array) -> Iterator[Array]:
+    """[pairs, 2]: neighbours among the records that agree on two draws, or on all."""
+    for draws in (*np.split(drawn, _DRAWS // 2, axis=1), drawn):
+        key = draws @ _MULTIPLIERS[: draws.shape[1]]
+        order = np.argsort(key, kind="stable")
+        pairs = np.c_[order[:-1], order[1:]][key[order[:-1]] == key[order[1:]]]
+        yield pairs[(drawn[pairs[:, 0]] == drawn[pairs[:, 1]]).sum(1) >= _SHARED_DRAWS]
+
+
+def _is_first(drawn: Array) -> Array:
+    return np.stack([(drawn[:, :draw] != drawn[:, [draw]]).all(1) for draw in range(_DRAWS)], axis=1)
+
+
+def _are_twins(pairs: Array, drawn: Array, people: pl.DataFrame, is_dated: bool) -> Array:
+    ours, theirs = drawn[pairs[:, 0]], drawn[pairs[:, 1]]
+    carriers = np.empty(ours.shape, int)
+    for draw in range(_DRAWS):
+        hashes, counts = np.unique(drawn[:, draw], return_counts=True)
+        carriers[:, draw] = counts[np.searchsorted(hashes, ours[:, draw])]
+    is_shared = ours == theirs
+    # One code in each month of a pregnancy is one coincidence, not nine.
+    surprise = (_is_first(ours & _CODE_BITS) * np.log(len(drawn) / carriers)).sum(1)
+    kinds = people.select(pl.struct("age", "sex").rank("dense")).to_series().to_numpy()
+    are_same = is_shared.all(1) & (kinds[pairs[:, 0]] == kinds[pairs[:, 1]])
+    is_rare = is_shared & (carriers <= _RARE_CARRIERS)
+    are_alike = (is_rare & _is_first(np.where(is_rare, ours & _CODE_BITS, ours))).sum(1) >= _RARE_CODES
+    return np.asarray((are_same & (surprise > _SURPRISE * np.log(len(drawn)))) | (are_alike & is_dated))
+
+
+def _first_ids(cohort: Cohort) -> pl.Series:
+    """For each example, the first id that its person has."""
+    latest, ids = cohort.where(pl.col("patient_id").is_last_distinct()), cohort.examples["patient_id"]
+    people, drawn = latest.examples, np.concatenate([_drawn(part) for part in latest.parts()])
+    pairs = np.unique(np.concatenate(list(_candidates(drawn))), axis=0)
+    pairs = pairs[_are_twins(pairs, drawn, people, cohort.is_dated)] if len(pairs) else pairs
+    first = np.arange(len(people))
+    while (first[pairs[:, 0]] != first[pairs[:, 1]]).any():
+        np.minimum.at(first, pairs, first[pairs].min(1, keepdims=True))
+    return people["patient_id"].gather(first).gather(ids.rle_id())
+
+
+def with_persons(cohort: Cohort) -> Cohort:
+    """If there are twins, the examples gain `person`."""
+    examples = cohort.examples.with_columns(person=_first_ids(cohort))
+    twins = examples.filter(pl.col("person") != pl.col("patient_id"))
+    if twins.is_empty():
+        return cohort
+    log.warning(
+        "Another id's record is repeated under %s, such as %s's under %s. Each pair is kept in one split.",
+        counted(twins["patient_id"].n_unique(), "id"), *twins["person", "patient_id"].row(0),
+    )  # fmt: skip
+    return replace(cohort, examples=examples)
