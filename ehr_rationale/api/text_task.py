@@ -13,10 +13,10 @@ from ehr_rationale.metrics.class_calibration import slope_and_shifts
 from ehr_rationale.model.card import Card
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.networks.blueprint import Blueprint
+from ehr_rationale.networks.configs import SPARE_POSITIONS, pretrained_config
 from ehr_rationale.networks.devices import chosen_device
-from ehr_rationale.networks.matcher import Matcher
 from ehr_rationale.networks.methods.base import Method
-from ehr_rationale.networks.pretrained import SPARE_POSITIONS, pretrained_config
+from ehr_rationale.networks.sentence_encoder import SentenceEncoder
 from ehr_rationale.networks.training.fitting import FitMethod, TrainingInput
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.reading.sources.frames import Input, name_of
@@ -77,7 +77,7 @@ class TextTask:
         encoder = str(training.network.encoder)
         pieces, config = load_pieces(encoder), pretrained_config(encoder, training.network.dropout)
         training = training.model_copy(update={"text": _settled(training, self._parts[TRAIN], config)})
-        matcher = Matcher(training.text.matcher, chosen_device()) if training.text.matcher else None
+        matcher = SentenceEncoder(training.text.matcher, chosen_device()) if training.text.matcher else None
         self._tokenizer = TextTokenizer(pieces, classes, training.text, matcher)
         self._tokenizer.labels(self._documents)
         splits = Splits(*(self._tokenizer.examples(self._parts[split]) for split in (TRAIN, VAL)))

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ehr_rationale.facts.review import Review
 from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.model.card import Network
+from ehr_rationale.model.correcting import corrected
 from ehr_rationale.observer import Observer, log
 from ehr_rationale.scorecard.fitting import Fitted
 from ehr_rationale.scorecard.pricing import priced
@@ -37,22 +40,34 @@ def _priced(fitted: Fitted, splits: Splits, settings: Training, share: float = 1
     return priced(fitted.scorecard, splits.train, share * chosen.code_price, settings.budget, chosen.raising_only)
 
 
-def _for_networks(fitted: Fitted, splits: Splits) -> Splits:
+def _for_networks(fitted: Fitted, examples: Examples) -> Examples:
     """A network starts from each site's own rate, so that it need not learn that from the site's habits."""
-    applied = map(fitted.scorecard.applied, splits)
-    return Splits(*(replace(part, offsets=part.offsets + fitted.site_shifts(part)) for part in applied))
+    applied = fitted.scorecard.applied(examples)
+    return replace(applied, offsets=applied.offsets + fitted.site_shifts(applied))
 
 
 def scorecards(
-    fitted: Fitted, splits: Splits, space: TokenSpace, settings: Training, fit_method: "FitMethod", observer: Observer
+    fitted: Fitted,
+    review: Review,
+    splits: Splits,
+    space: TokenSpace,
+    settings: Training,
+    fit_method: "FitMethod",
+    observer: Observer,
 ) -> Iterator[Candidate]:
     """The default recipe. Pages that are too short can tell by their length, so fuller ones stand behind them."""
     scorecard = _priced(fitted, splits, settings)
-    yield Candidate(scorecard, scorecard, "none")
+    # What a review says of a fact's direction holds only if the encoder never reads that fact.
+    applied, unread = partial(_for_networks, fitted), review.raises | review.lowers
+    model, gain, history = corrected(scorecard, splits, applied, unread, space, settings, fit_method, observer)
+    if model is not None:
+        yield Candidate(model, model.scorecard, "encoder", list(history), gain)
+        log.warning("The encoder's pages failed the audit, so it is not kept.")
+    yield Candidate(scorecard, scorecard, "none", list(history), gain)
     for share in FULLER_PAGES:
         log.warning("Those pages failed the audit, so longer ones are tried.")
         scorecard = _priced(fitted, splits, settings, share)
-        yield Candidate(scorecard, scorecard, "none")
+        yield Candidate(scorecard, scorecard, "none", list(history), gain)
 
 
 def _with_needed_marks(scorecard: Scorecard, splits: Splits) -> Splits:
@@ -84,14 +99,15 @@ def networks(
     observer: Observer,
 ) -> Iterator[Candidate]:
     """The papers' methods, which select and predict with networks."""
-    from ehr_rationale.networks.blueprint import Blueprint
+    from ehr_rationale.networks.blueprint import Blueprint, rows_with_signal
     from ehr_rationale.networks.training.fitting import TrainingInput
 
     blueprint, scorecard = Blueprint.new(settings, space), None
     if fitted is not None:
-        scorecard, applied = fitted.scorecard, _for_networks(fitted, splits)
+        scorecard, applied = fitted.scorecard, Splits(*(_for_networks(fitted, part) for part in splits))
         if scorecard.marked.any():
             applied = _with_needed_marks(_priced(fitted, splits, settings), applied)
-        splits, blueprint = applied, Blueprint.new(settings, space, applied.train, scorecard.interactions)
+        rows = rows_with_signal(space, applied.train)
+        splits, blueprint = applied, Blueprint.new(settings, space, rows, scorecard.interactions)
     method, history = fit_method(TrainingInput(splits, blueprint), observer)
     yield Candidate(method, scorecard, "method", history)

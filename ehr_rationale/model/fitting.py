@@ -87,7 +87,7 @@ def fit(
                 teacher=lambda examples: rivals().taught(examples, space),
             )
         recipe = (splits, space, training, fit_method, observer)
-        for candidate in scorecards(fitted, *recipe) if is_default and fitted else networks(fitted, *recipe):
+        for candidate in scorecards(fitted, review, *recipe) if is_default and fitted else networks(fitted, *recipe):
             observer.begin("Calibrating")
             card = _card(candidate, fitted, material, settings).model_copy(update={"assumptions": assumptions})
             model = Model(card, material.tokenizer, candidate.method, candidate.scorecard)

@@ -11,6 +11,7 @@ from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.tokenizer import Encoded
 from ehr_rationale.facts.vocabulary import Hierarchy
 from ehr_rationale.model.cautions import patient_cautions
+from ehr_rationale.model.corrected import Corrected
 from ehr_rationale.model.fitted import Model
 from ehr_rationale.observer import log
 from ehr_rationale.risk.outcome import Outcome
@@ -89,6 +90,9 @@ def _courses(model: Model, shown: Examples) -> dict[str, pl.Series]:
             gaps, which = np.unique(found.gaps[owners[told]], return_inverse=True)
             sentences[told] = np.array([course.sentence(*names, gap, holds) for gap in gaps], object)[which]
             patterns[told] = course.pattern(*names) if holds else None
+    if isinstance(model.method, Corrected):
+        for tokens, sentence in model.method.sentences(model.applied(shown), name):
+            sentences[tokens] = patterns[tokens] = sentence
     return {
         name: pl.Series(own.tolist(), dtype=pl.String) for name, own in (("course", sentences), ("pattern", patterns))
     }

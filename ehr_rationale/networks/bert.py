@@ -30,22 +30,15 @@ class Windows(NamedTuple):
         return (self.mask + MASK_FLOOR).log()[:, None, None, :]
 
 
-class Layer(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.query_key_value, self.attended = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.widen, self.narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
-        self.attention_norm, self.output_norm = nn.LayerNorm(width, NORM_EPSILON), nn.LayerNorm(width, NORM_EPSILON)
-        self.dropout = nn.Dropout(dropout)
+def _gelu(states: Tensor) -> Tensor:
+    """Given its own GELU, PyTorch scores with a fused layer that reads a mask's fractions as true or false."""
+    return nn.functional.gelu(states)
 
-    def forward(self, states: Tensor, bias: Tensor) -> Tensor:
-        by_head = self.query_key_value(states).unflatten(-1, (3, -1, HEAD_WIDTH))
-        query, key, value = by_head.permute(2, 0, 3, 1, 4)
-        dropout = self.dropout.p if self.training else 0.0
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, bias, dropout).transpose(1, 2).flatten(2)
-        states = self.attention_norm(states + self.dropout(self.attended(mixed)))
-        hidden = nn.functional.gelu(self.widen(states))
-        return self.output_norm(states + self.dropout(self.narrow(hidden)))  # type: ignore[no-any-return]
+
+def bert_layer(width: int, heads: int, dropout: float, norm_first: bool = False) -> nn.TransformerEncoderLayer:
+    layer = nn.TransformerEncoderLayer(width, heads, 2 * width, dropout, _gelu, NORM_EPSILON, True, norm_first)
+    layer.dropout.p = 0  # BERT has none inside its feed-forward part
+    return layer
 
 
 class SmallBert(nn.Module):
@@ -55,17 +48,20 @@ class SmallBert(nn.Module):
         self.position_count = settings.window + 1 if settings.keep_positions else 1
         self.positions = nn.Embedding(self.position_count, self.width)
         self.norm, self.dropout = nn.LayerNorm(self.width, NORM_EPSILON), nn.Dropout(settings.dropout)
-        self.layers = nn.ModuleList(Layer(self.width, settings.dropout) for _ in range(settings.layers))
+        heads = self.width // HEAD_WIDTH
+        self.layers = nn.ModuleList(bert_layer(self.width, heads, settings.dropout) for _ in range(settings.layers))
         nn.init.normal_(self.positions.weight, std=0.02)
-        for linear in (module for module in self.modules() if isinstance(module, nn.Linear)):
-            nn.init.normal_(linear.weight, std=spread)
-            nn.init.zeros_(linear.bias)
+        for name, weights in self.layers.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(weights)
+            elif weights.dim() > 1:
+                nn.init.normal_(weights, std=spread)
 
     def forward(self, windows: Windows) -> Tensor:
         """[N, L, width]"""
         places = self.positions(windows.positions) if self.position_count > 1 else self.positions.weight
         states: Tensor = self.dropout(self.norm(windows.vectors + places))
-        bias = windows.attention_bias
+        bias = windows.attention_bias.flatten(1)
         for layer in self.layers:
-            states = layer(states, bias)
+            states = layer(states, src_key_padding_mask=bias)
         return states

@@ -10,14 +10,15 @@ from ehr_rationale.scorecard.interactions import Interactions
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import ID, STRENGTH, Examples, TokenSpace
 
-# Behind a screen, a fact or ancestor gets a vector once this many training tokens under it have this strength.
+# Behind a scorecard, a fact or ancestor gets a vector once this many training tokens under it have this strength.
 FREQUENT, NOTICEABLE = 20, 0.03
 SURVEYED_EXAMPLES = 50_000
 
 
-def _vector_rows(space: TokenSpace, lineage: Array, screened: Examples | None) -> Array:
-    if screened is None:
-        return lineage
+def rows_with_signal(space: TokenSpace, screened: Examples) -> Array:
+    """Facts in which the scorecard sees nothing get no vector, so that rare ones cannot be memorised."""
+    lineage = space.lineage
+    assert lineage is not None
     counts = np.zeros(len(lineage))
     for block in screened.sample(SURVEYED_EXAMPLES).blocks():
         noticed = block.column(ID)[block.column(STRENGTH) >= NOTICEABLE]
@@ -35,20 +36,20 @@ class Blueprint:
     vector_rows: Array | None = None
     config: Any = None  # a pretrained encoder's
     pretrained: str | None = None  # where starting weights come from; None when a saved run will supply them
-    interactions: Interactions | None = None  # the screen's, for the predictor to start from
+    interactions: Interactions | None = None  # the scorecard's, for the predictor to start from
 
     @classmethod
     def new(
         cls,
         settings: Training,
         space: TokenSpace,
-        screened: Examples | None = None,
+        rows: Array | None = None,
         interactions: Interactions | None = None,
     ) -> "Blueprint":
-        """Given screened examples, facts without signal get no vector, so that rare ones cannot be memorised."""
-        rows = None if space.lineage is None else _vector_rows(space, space.lineage, screened)
+        """Without `rows`, every fact and ancestor has a vector."""
+        rows = space.lineage if rows is None else rows
         if (encoder := settings.network.encoder) is None:
             return cls(settings, space, rows, interactions=interactions)
-        from ehr_rationale.networks.pretrained import pretrained_config
+        from ehr_rationale.networks.configs import pretrained_config
 
         return cls(settings, space, rows, pretrained_config(encoder, settings.network.dropout), encoder, interactions)

@@ -24,9 +24,10 @@ class Encoding(NamedTuple):
     pooled: Tensor  # [B, width]
 
 
-def _transformer(blueprint: Blueprint) -> "SmallBert | PretrainedEncoder":
+def pretrained_encoder(blueprint: Blueprint) -> "PretrainedEncoder | None":
+    """Hugging Face's library is slow to import, so that waits until one of its encoders is wanted."""
     if blueprint.config is None:
-        return SmallBert(blueprint.settings.network, SCREENED_SPREAD if blueprint.settings.screen else SPREAD)
+        return None
     from ehr_rationale.networks.pretrained import PretrainedEncoder
 
     return PretrainedEncoder(blueprint)
@@ -36,7 +37,8 @@ class Encoder(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self._settings, self._start = blueprint.settings.network, blueprint.space.start
-        self.transformer = _transformer(blueprint)
+        spread = SCREENED_SPREAD if blueprint.settings.screen else SPREAD
+        self.transformer = pretrained_encoder(blueprint) or SmallBert(self._settings, spread)
         self.width = self.transformer.width
         self.embedding = None
         if blueprint.vector_rows is not None:

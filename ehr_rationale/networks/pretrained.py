@@ -2,11 +2,10 @@
 
 import inspect
 from contextlib import nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel
+from transformers import AutoModel
 from transformers.initialization import no_init_weights
 
 from ehr_rationale.errors import InputError
@@ -18,32 +17,14 @@ from ehr_rationale.networks.vetting import vet
 from ehr_rationale.settings.training import Training
 from ehr_rationale.text.hub import fetch
 
-# Positions kept free for the start token, and for encoders that do not count from zero.
-SPARE_POSITIONS = 3
-
-
-def pretrained_config(name: str, dropout: float) -> Any:
-    config = fetch(AutoConfig, name)
-    if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
-        raise InputError(
-            f"The encoder '{name}' is of the {config.model_type} family, which is not supported: it is not a text "
-            "encoder with a fixed number of positions. Choose one of the families in docs/text.md."
-        )
-    for setting, value in config.to_dict().items():
-        if "dropout" in setting and isinstance(value, float):
-            setattr(config, setting, dropout)
-    return config
-
-
-def saved_config(settings: dict[str, Any]) -> Any:
-    return AutoConfig.for_model(**settings)
-
 
 def _uses_soft_masks(settings: Training) -> bool:
     return settings.recipe in ("vib", "equation3", "bounded") or settings.expred.variant == "soft"
 
 
 class PretrainedEncoder(nn.Module):
+    is_pretrained = True  # which gives its weights their own learning rate
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         config, source, settings = blueprint.config, blueprint.pretrained, blueprint.settings

@@ -137,8 +137,11 @@ class Scorecard(Additive):
         of_courses = sum(course.variance * found.holds for course, found in self.findings(shown))
         return np.asarray(shown.total(self.variances[shown.column(ID)]) + of_courses)
 
-    def sizes(self, examples: Examples) -> tuple[Array, Array]:
-        """[tokens]: what each fact is worth on the page; and [examples]: the stakes that it was multiplied by."""
+    def sizes(self, examples: Examples, worth: Array | None = None) -> tuple[Array, Array]:
+        """[tokens]: what each fact is worth on the page; and [examples]: the stakes that it was multiplied by.
+
+        `worth` [tokens] is the encoder's say, in log odds, or NaN where it has none.
+        """
         rule, ids, scores, owners = self.rule, examples.column(ID), examples.column(SCORE), examples.owners()
         sizes = (scores.clip(min=0) if rule.raising_only else np.abs(scores)).astype(float)
         is_asked_for = (self.marked[ids] & (sizes >= MARKED_SCORE)) | (self.considered[ids] & (sizes > 0))
@@ -147,6 +150,7 @@ class Scorecard(Additive):
             tokens = found.firsts if course.kind == "unfollowed" else np.union1d(found.firsts, found.thens)
             sizes[tokens] += course.weight * found.holds[owners[tokens]]
             log_odds += course.weight * found.holds
+        sizes = sizes if worth is None else np.where(np.isnan(worth), sizes, worth)
         stakes = rule.stakes(log_odds)
         sizes = np.maximum(sizes * stakes[owners], is_asked_for * max(rule.threshold, 1e-6) * JUST_ABOVE)
         for course, found in findings:
@@ -157,8 +161,8 @@ class Scorecard(Additive):
                 sizes[found.thens] = np.maximum(sizes[found.thens], followed[owners[found.thens]] * JUST_ABOVE)
         return sizes, stakes
 
-    def select(self, examples: Examples) -> Selection:
-        sizes = self.sizes(examples)[0]
+    def select(self, examples: Examples, worth: Array | None = None) -> Selection:
+        sizes = self.sizes(examples, worth)[0]
         kept = top_above(examples, sizes, self.rule.threshold, allowance(self.rule.budget, examples.lengths))
         return Selection(kept, sizes.astype(np.float32))
 

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModel
 
 from ehr_rationale import InputError, evaluate, explain, predict, train
-from ehr_rationale.networks.matcher import Matcher
+from ehr_rationale.networks.sentence_encoder import SentenceEncoder
 from ehr_rationale.runs.run import Run
 from tests.text.corpus import PIECES, QUICK, VERDICTS, write_lines
 
@@ -86,7 +86,9 @@ def test_a_matcher_finds_evidence_that_shares_no_word_with_the_query_and_is_kept
 
 
 def test_a_matcher_reads_a_long_sentence_to_its_end(tiny_encoder):
-    short, long = Matcher(tiny_encoder, torch.device("cpu")).vectors([("splendid", "film"), ("splendid",) * 100])
+    short, long = SentenceEncoder(tiny_encoder, torch.device("cpu")).vectors(
+        [("splendid", "film"), ("splendid",) * 100]
+    )
     assert np.linalg.norm(np.concatenate([short, long]), axis=1) == pytest.approx(np.ones(102), abs=1e-5)
 
 

@@ -3,11 +3,13 @@
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.methods.base import Method
 from ehr_rationale.networks.methods.causal import CausalRationalization
+from ehr_rationale.networks.methods.corrector import Corrector
 from ehr_rationale.networks.methods.expred import ExPred
 from ehr_rationale.networks.methods.full import Full
 from ehr_rationale.networks.methods.vib import Vib
 
 RECIPES: dict[str, type[Method]] = {
+    "necessity": Corrector,
     "equation3": CausalRationalization,
     "bounded": CausalRationalization,
     "vib": Vib,

@@ -4,15 +4,16 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.batching import for_examples
+from ehr_rationale.networks.batch import Batch, collate
+from ehr_rationale.networks.batching import inference_batches
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.devices import threads_for
-from ehr_rationale.tokens.examples import UNKNOWN, Examples, Splits
+from ehr_rationale.tokens.examples import UNKNOWN, Examples, Splits, ranges
 from ehr_rationale.tokens.rationalizer import Rationalizer
 
 Loss = Callable[[Batch], Tensor]  # [B], one value for each example
@@ -81,5 +82,23 @@ class Method(nn.Module, Rationalizer):
         return Stage(name, [predictor], self.label_loss, epochs, start_competes=self.settings.screen, data=data)
 
     def logits(self, shown: Examples) -> Array:
+        return self.run(shown, lambda batch: (self.classify(batch), batch.units))[0]
+
+    def for_tokens(self, examples: Examples, compute: Callable[[Batch], Tensor]) -> Array:
+        """[tokens], from a function that gives [B, U]."""
+        filled = examples.take(examples.lengths > 0)
+        return self.run(filled, lambda batch: (batch.labels, compute(batch)))[1] if len(filled) else np.zeros(0, "f")
+
+    @torch.no_grad()
+    def run(self, examples: Examples, compute: Callable[[Batch], tuple[Tensor, Tensor]]) -> tuple[Array, Array]:
+        """[examples, ...] and [tokens], from a function that gives [B, ...] and [B, U]."""
+        batches, starts = inference_batches(examples), np.cumsum(examples.lengths) - examples.lengths
+        by_example, by_token = [], np.zeros(examples.lengths.sum(), np.float32)
         with threads_for(self.settings.network):
-            return for_examples(shown, self.classify, self.device)
+            for rows in batches:
+                batch = collate(examples.take(rows)).to(self.device)
+                whole, units = compute(batch)
+                by_example.append(whole.float().cpu().numpy())
+                tokens = batch.per_token(units)[batch.real]
+                by_token[ranges(starts[rows], examples.lengths[rows])] = tokens.float().cpu().numpy()
+        return np.concatenate(by_example)[np.argsort(np.concatenate(batches))], by_token

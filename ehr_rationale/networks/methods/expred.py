@@ -11,9 +11,7 @@ from torch import Tensor
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.batching import for_examples_and_tokens
 from ehr_rationale.networks.blueprint import Blueprint
-from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.heads import Explainer, Predictor
 from ehr_rationale.networks.methods.base import Method, Stage, mark_loss, task_loss
 from ehr_rationale.networks.methods.shortlist import UNREAD, Shortlist
@@ -108,12 +106,11 @@ class ExPred(Method):
     def _explain(self, examples: Examples, explainer: Explainer | None = None) -> tuple[Array, Array]:
         """Class logits [examples, classes] and scores [tokens], by the chosen explainer unless another is given."""
         if self.shortlist is None:
-            with threads_for(self.settings.network):
-                return for_examples_and_tokens(examples, explainer or self.explainer, self.device)
+            return self.run(examples, explainer or self.explainer)
         listed, is_read, prior = self.shortlist.listed(examples)
         scores = prior + UNREAD
         if self.settings.expred.has_explainer:
-            logits, scores[is_read] = for_examples_and_tokens(listed, explainer or self.explainer, self.device)
+            logits, scores[is_read] = self.run(listed, explainer or self.explainer)
         else:
             logits, scores[is_read] = np.zeros((len(examples), self.blueprint.space.classes)), prior[is_read]
         return logits, scores

@@ -6,9 +6,7 @@ from torch.distributions import Bernoulli, kl_divergence
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.batching import for_tokens
 from ehr_rationale.networks.blueprint import Blueprint
-from ehr_rationale.networks.devices import threads_for
 from ehr_rationale.networks.heads import Predictor, Selector
 from ehr_rationale.networks.masks import pack, relaxed_bernoulli, top_units
 from ehr_rationale.networks.methods.base import Method, Stage, mark_loss, task_loss
@@ -61,8 +59,7 @@ class Vib(Method):
         return task_loss(self.predictor(pack(batch, kept, sizes)), batch)
 
     def select(self, examples: Examples) -> Selection:
-        with threads_for(self.settings.network):
-            scores = for_tokens(examples, self.selector, self.device)
+        scores = self.for_tokens(examples, self.selector)
         return Selection(top_tokens(examples, scores, self.settings.budget), scores)
 
     def classify(self, batch: Batch) -> Tensor:

@@ -39,8 +39,6 @@ def fit_as(
         return method, Trainer(method, team, observer, checkpoint).fit(given.splits)
 
 
-def fit_method(given: TrainingInput, *rest: Any, **named: Any) -> tuple[Method, History]:
+def fit_method(given: TrainingInput, observer: Observer, checkpoint: Path | None = None) -> tuple[Method, History]:
     """Train on this process alone."""
-    if rest and isinstance(rest[0], Team):
-        return fit_as(rest[0], given, *rest[1:])
-    return fit_as(Team.alone(), given, *rest, **named)
+    return fit_as(Team.alone(), given, observer, checkpoint)

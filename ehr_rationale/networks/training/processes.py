@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,35 +52,3 @@ def shared(team: Team, do: Callable[[Job], Result], work: Callable[[Callable[[li
         return [result for outcome in outcomes for result in outcome.unwrapped()]
 
     return _lead(team, lambda: work(lambda jobs: join(team.broadcast(jobs))), join)
-
-
-# The names below go when api/ calls `led` and `shared`.
-class _Accelerator(Team):
-    is_main_process = Team.is_main
-
-    def wait_for_everyone(self) -> None:
-        self.gathered(None)
-
-
-def new_accelerator(settings: object = None) -> Any:
-    return _Accelerator(**vars(Team.launched()))
-
-
-on_main = Team.on_main
-
-
-class Workers:
-    def __init__(self, team: Team, do: Any) -> None:
-        self.team, self.do = team, do
-
-    def serve(self) -> None:
-        shared(self.team, self.do, lambda _: None)
-
-    @contextmanager
-    def mapping(self) -> Any:
-        def join(jobs: Any) -> Any:
-            own = Outcome([self.do(job) for job in self.team.broadcast(jobs)[self.team.share]])
-            return [result for outcome in self.team.gathered(own) for result in outcome.unwrapped()]
-
-        yield join
-        self.team.broadcast(Outcome())

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.encoder import Encoder
 from ehr_rationale.networks.methods.base import Stage
 from ehr_rationale.networks.training.team import Team
 from ehr_rationale.settings.training import Training
@@ -68,8 +67,8 @@ def batch_loss(objective: nn.Module, batch: Batch, team: Team) -> Tensor:
 
 
 def _parameter_groups(networks: Sequence[nn.Module], settings: Training) -> list[dict[str, Any]]:
-    encoders = [module for network in networks for module in network.modules() if isinstance(module, Encoder)]
-    pretrained = {id(p) for encoder in encoders for p in encoder.transformer.parameters() if settings.network.encoder}
+    modules = (module for network in networks for module in network.modules())
+    pretrained = {id(p) for module in modules if getattr(module, "is_pretrained", False) for p in module.parameters()}
     chosen, groups = settings.optimiser, defaultdict(list)
     for parameter in (p for network in networks for p in network.parameters() if p.requires_grad):
         rate = chosen.pretrained_learning_rate if id(parameter) in pretrained else chosen.learning_rate

@@ -11,6 +11,10 @@ from ehr_rationale.scorecard.scorecard import Layout, Rule
 from ehr_rationale.tokens.examples import READINGS
 
 CURVES = (*occurrence(365, (45, 180, 365)), *bent(*READINGS))
+_LAYER_PARTS = {
+    "query_key_value": "self_attn.in_proj_", "attended": "self_attn.out_proj.", "attention_norm": "norm1.",
+    "widen": "linear1.", "narrow": "linear2.", "output_norm": "norm2.",
+}  # fmt: skip
 
 
 def settings(saved: dict[str, Any]) -> dict[str, Any]:
@@ -25,11 +29,15 @@ def card(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"settings": settings(saved["settings"]), "network": "selector" if is_default else "method"}
 
 
+def _renamed(name: str) -> str:
+    if ".transformer.layers." in name:
+        for old, new in _LAYER_PARTS.items():
+            name = name.replace(f".{old}.", f".{new}")
+    return name.replace("screen.", "scorecard.", 1) if name.startswith("screen.") else name
+
+
 def weights(saved: dict[str, Array]) -> dict[str, Array]:
-    arrays = {
-        name.replace("screen.", "scorecard.", 1) if name.startswith("screen.") else name: own
-        for name, own in saved.items()
-    }
+    arrays = {_renamed(name): own for name, own in saved.items()}
     if (marked := arrays.get("scorecard.marked")) is not None:
         arrays |= {
             "scorecard.considered": np.zeros_like(marked),

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.networks.batch import Batch
-from ehr_rationale.networks.batching import for_tokens
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.heads import Predictor, Selector
 from ehr_rationale.networks.methods.base import Method, Stage
@@ -43,7 +42,7 @@ class Revised(Method):
         allowed, stakes = allowance(self.settings.budget, examples.lengths), stakes.astype(np.float32)
         strengths = examples.column(STRENGTH) * stakes * ((given > 0) | (not is_raising_only))
         is_read = top_above(examples, strengths, float(self.floor), allowed + SPARE)
-        own, sizes = for_tokens(examples.keep(is_read), self.selector, self.device), np.abs(given[is_read])
+        own, sizes = self.for_tokens(examples.keep(is_read), self.selector), np.abs(given[is_read])
         scores = np.zeros(len(is_read), np.float32)
         scores[is_read] = np.where(np.abs(own - sizes) < float(self.margin), sizes, own) * stakes[is_read]
         kept = top_above(examples, scores, float(self.threshold), allowed)

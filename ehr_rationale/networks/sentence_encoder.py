@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from ehr_rationale.arrays import Array
+from ehr_rationale.networks.configs import SPARE_POSITIONS, pretrained_config
 from ehr_rationale.networks.kernels import quick_scoring
-from ehr_rationale.networks.pretrained import SPARE_POSITIONS, pretrained_config
 from ehr_rationale.text.hub import fetch
 from ehr_rationale.text.likeness import Words
 from ehr_rationale.text.words import load_pieces
@@ -22,7 +22,7 @@ _IN_PARTS = {
 }  # fmt: skip
 
 
-class Matcher:
+class SentenceEncoder:
     def __init__(self, source: str | Path, device: torch.device) -> None:
         self._pieces, config = load_pieces(source), pretrained_config(str(source), dropout=0.0)
         self._model = fetch(AutoModel, source, config=config, dtype=torch.float32).to(device).eval()
