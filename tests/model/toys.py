@@ -7,6 +7,8 @@ from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.methods import build_method
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import (
+    MOMENT,
+    READING,
     READINGS,
     SCORE,
     STRENGTH,
@@ -17,6 +19,7 @@ from ehr_rationale.tokens.examples import (
     ranges,
     token_columns,
 )
+from ehr_rationale.tokens.sequences import CEILING, EARLIER, FLOOR, INTERVALS, SHARE
 
 IDS = 30
 SPACE = TokenSpace(classes=2, start=1, wildcard=2, lineage=np.arange(IDS)[:, None], is_measured=np.arange(IDS) > 20)
@@ -32,14 +35,17 @@ RECIPES = {
 
 
 def examples(lengths, seed=0, pieces_per_unit=1):
-    """Already screened, and with every feature that a token can have."""
+    """With a scorecard's terms, and with every feature that a token can have."""
     rng, lengths = np.random.default_rng(seed), np.array(lengths)
     places = ranges(np.zeros_like(lengths), lengths)
     ids, units, scores = rng.integers(3, IDS, len(places)), places // pieces_per_unit, rng.normal(0, 0.4, len(places))
     features = {name: rng.integers(1, 400, len(ids)) for name in TIMING}
     features |= {name: rng.normal(size=len(ids)) * SPACE.is_measured[ids] for name in READINGS}
     features |= {TERM: scores, SCORE: scores, STRENGTH: np.abs(scores)}
-    features |= {"importance": np.abs(scores) + 0.1}  # what the default's selector is taught
+    features |= {
+        name: rng.normal(3, 2, len(ids)) for name in (*INTERVALS, MOMENT, READING)
+    }  # for the default's encoder
+    features |= {EARLIER: places * 0, SHARE: scores, FLOOR: np.minimum(scores, 0), CEILING: np.full(len(ids), 6)}
     tokens = token_columns(ids, units, places, units % 4 == 0, **features)
     return Examples.of(tokens, lengths, np.arange(len(lengths)) % 2, context=rng.normal(size=(len(lengths), 4)))
 
