@@ -12,12 +12,15 @@ from rich.text import Text
 from ehr_rationale.cli.console import console, notice, plain
 from ehr_rationale.cli.grids import show_table
 from ehr_rationale.reports.breakdown import Breakdown, Step
+from ehr_rationale.reports.over_time import Chart
 from ehr_rationale.reports.page import PatientPage
 from ehr_rationale.reports.timeline import Track
+from ehr_rationale.reports.wording import percent
 
 MAX_WIDTH = 120
 PIPED_LINES = 30  # where there is no screen to measure
 POINTS_WIDTH, EVIDENCE_WIDTH, TRACK_WIDTH = 6, 9, 12
+CHART_LINES, AXIS_WIDTH = 6, 11
 _DENSITY, _BLOCKS = " ▁▂▃▄", "▁▂▃▄▅▆▇█"
 
 
@@ -36,17 +39,14 @@ def _block(height: float) -> str:
     return _BLOCKS[round(height * (len(_BLOCKS) - 1))]
 
 
-def _dotted(cells: list[str], style: str) -> Text:
-    return Text.assemble(*((cell, "dim" if cell == "·" else style) for cell in cells))
-
-
 def _track(track: Track, count: int) -> Text:
     cells = [round(place * (count - 1)) for place in track.places]
     if track.raises is None:
         seen = Counter(cells)
         return Text("".join(_DENSITY[min(seen[n], len(_DENSITY) - 1)] for n in range(count)), "dim")
     marks = dict(zip(cells, map(_block, track.heights), strict=True)) if track.heights else dict.fromkeys(cells, "●")
-    return _dotted([marks.get(n, "·") for n in range(count)], "red" if track.raises else "blue")
+    style = "red" if track.raises else "blue"
+    return Text.assemble(*((marks[n], style) if n in marks else ("·", "dim") for n in range(count)))
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,8 @@ class _Drawing:
             return Text("".join(map(_block, step.readings.outline)), _style(step))
         if self.tracks or (timeline := self.page.timeline) is None or not any(r.dates for r in step.reasons):
             return Text()
-        cells = ["·"] * TRACK_WIDTH
-        for reason in step.reasons:
-            mark = "○" if step.is_course and reason is not step.reasons[-1] else "●"
-            for time in reason.moments:
-                cells[round(timeline.place(time) * (TRACK_WIDTH - 1))] = mark
-        return _dotted(cells, _style(step))
+        places = [timeline.place(time) for reason in step.reasons for time in reason.moments]
+        return _track(Track("", places, [], step.raises), TRACK_WIDTH)
 
     def _row(self, step: Step, indent: int = 0) -> Iterator[RenderableType]:
         words = plain(f" {step.words}".rstrip() if step.name else step.words, "dim" if step.is_folded else "")
@@ -97,7 +93,7 @@ class _Drawing:
         is_detailed = sum(abs(other.size) > abs(step.size) for other in self.breakdown.shown) < self.detailed
         if notes and words.cell_len + 3 + notes.cell_len <= room:
             words += Text(" · ", "dim") + notes
-        elif notes and (is_detailed or step.is_course):
+        elif notes and is_detailed:
             below.insert(0, notes)
         elif step.readings and step.readings.typical is not None:
             words += plain(f" · {step.notes[0]}", "dim")
@@ -148,10 +144,36 @@ class _Drawing:
         return Group(*self._parts())
 
     def ever_shorter(self) -> Iterator["_Drawing"]:
-        """Itself; then without the timeline; then with the smallest reasons on one line each."""
+        """Itself; then without the timeline, unless order counted; then with the smallest reasons on one line each."""
         yield self
+        is_in_order = self.page.reads_order or any(step.is_course for step in self.breakdown.steps)
         for detailed in range(self.detailed, -1, -1):
-            yield replace(self, tracks=[], detailed=detailed)
+            yield replace(self, tracks=self.tracks if is_in_order else [], detailed=detailed)
+
+
+def _chart(chart: Chart, width: int) -> Iterator[Text]:
+    """Each column has the highest risk that it covers, so that no peak is lost."""
+    count, (start, end) = max(36, width - AXIS_WIDTH), chart.ends
+    columns: dict[int, list[float]] = {}
+    for point in chart.points:
+        columns.setdefault(round(chart.place(point) * (count - 1)), []).append(chart.height(point))
+    heights, standing = [], 0.0
+    for column in range(count):
+        own = columns.get(column, [standing])
+        heights.append(max(own))
+        standing = own[-1]
+    for line in reversed(range(CHART_LINES)):
+        eighths = (min(8, max(line == 0, round(8 * (height * CHART_LINES - line)))) for height in heights)
+        label = {CHART_LINES - 1: percent(chart.highest), 0: "0"}.get(line, "")
+        yield Text(f"{label:>{AXIS_WIDTH - 1}} ", "dim") + Text(
+            "".join(f" {_BLOCKS}"[n] for n in eighths), "not dim red"
+        )
+    marks = ""
+    for number, point in enumerate(chart.marked, 1):
+        marks = marks.ljust(min(round(chart.place(point) * (count - 1)), count - 1 - len(chart.marked) + number))
+        marks += str(number)
+    yield Text(" " * AXIS_WIDTH + marks, "bold")
+    yield Text(f"{'':{AXIS_WIDTH}}{start}{end:>{count - len(start)}}", "dim")
 
 
 def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
@@ -162,8 +184,12 @@ def show_patient(page: PatientPage, everything: bool, technical: bool) -> None:
         if everything or len(out.render_lines(drawing, out.options.update_width(width))) <= height:
             break
     out.print(drawing, width=width)
-    if everything or technical:
+    if everything or technical or page.chart:
         out.print()
+    if chart := page.chart:
+        out.print(Text("The risk as it was after each event", "bold"), *_chart(chart, width), sep="\n")
+        out.print(plain(chart.note, "dim"), "", sep="\n")
+        show_table(chart.table)
     if everything:
         for table in page.left_out_tables():
             show_table(table)

@@ -15,6 +15,7 @@ from ehr_rationale.cli.options import reading, scoring, study
 @options.run
 @click.option("--without", multiple=True, metavar="CODE", help="What if: remove this code, and run the model again.")
 @click.option("--why", multiple=True, metavar="CODE", help="Say why this code, or one with this word, was left out.")
+@click.option("--over-time", is_flag=True, help="Draw the risk as it was after each event, with what raised it.")
 @click.option("--all", "everything", is_flag=True, help="Unfold every reason, and say why each code was left out.")
 @click.option("--technical", is_flag=True, help="Add exact contributions and effects, and each code's CPNS.")
 @click.option("--out", "--html", type=options.PATH, help="Write the page to an .html file.")

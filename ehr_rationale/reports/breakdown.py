@@ -55,8 +55,8 @@ class Step:
 
     @property
     def evidence(self) -> str:
-        """Siblings are one row because they rest on the same patients."""
-        return self.reasons[0].evidence if self.reasons and not self.is_folded else ""
+        """Siblings are one row because they rest on the same patients. A course has fewer than any of its codes."""
+        return self.reasons[0].evidence if self.reasons and not (self.is_folded or self.is_course) else ""
 
     @property
     def verdict(self) -> str:
@@ -93,27 +93,28 @@ class Breakdown:
 
     @property
     def has_evidence(self) -> bool:
-        return any(step.evidence for step in self.steps)
+        return any(step.evidence or step.verdict for step in self.steps)
 
 
 def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
     """`on_page` has the code for each reason's line. A twin with a line of its own needs no title here."""
     first = reasons[0]
+    members = [f"recorded as {'; '.join(reason.members)}" for reason in reasons if reason.members]
     if first.course:
         in_order = sorted(reasons, key=lambda reason: reason.moments[:1])
         codes = [f"{reason.line} · {reason.last_seen}" for reason in in_order]
-        return Step("", first.course, in_order, remarks=codes)
+        return Step("", first.course, in_order, remarks=[*codes, *members])
     named = [on_page.get(twin, twin) for twin in first.twins[:MOST_TWINS]]
     twins = [f"the data cannot tell this from {' or '.join(named)}"] if named else []
     if len(reasons) == 1:
         category = [f"counted as {first.read_as}"] if first.read_as else []
         measured = ["counts for having been measured, more than for its value"] * first.counts_as_measured
-        return Step(*first.heading, reasons, first.record, [*category, *measured, *twins])
+        return Step(*first.heading, reasons, first.record, [*members, *category, *measured, *twins])
     name, _, words = (first.read_as or "").partition(" ")
     return Step(name, words, reasons, remarks=[f"recorded as {'; '.join(r.line for r in reasons)}", *twins])
 
 
-def _steps(reasons: Sequence[Reason]) -> list[Step]:
+def steps_of(reasons: Sequence[Reason]) -> list[Step]:
     """Those that raise the risk, then the others, each largest first."""
     siblings: dict[object, list[Reason]] = {}
     for number, reason in enumerate(reasons):
@@ -126,7 +127,7 @@ def _steps(reasons: Sequence[Reason]) -> list[Step]:
 
 def reason_lines(rationale: Sequence[Mapping[str, Any]]) -> list[str]:
     """What raises a prediction's risk, largest first: `urea 68 mg/dL and rising`. A course is one line."""
-    return [step.line for step in _steps([Reason(**reason) for reason in rationale]) if step.raises]
+    return [step.line for step in steps_of([Reason(**reason) for reason in rationale]) if step.raises]
 
 
 def _in_brief(steps: list[Step]) -> str:
@@ -182,7 +183,7 @@ def _effects(steps: list[Step]) -> Breakdown:
 def break_down(risk: float, baseline: float | None, start: str, reasons: Sequence[Reason], fold: bool) -> Breakdown:
     """`start` names the baseline."""
     decimals = int(risk < 0.0995)
-    scale, steps = 100 * 10**decimals, _steps(reasons)
+    scale, steps = 100 * 10**decimals, steps_of(reasons)
     if fold:
         steps = _folded(steps, max(0.5 / scale, TRIVIAL_SHARE * max(risk, baseline or 0)))
     if baseline is None:

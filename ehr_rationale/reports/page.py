@@ -8,6 +8,7 @@ from typing import Any
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.breakdown import VERDICTS, Breakdown, break_down
 from ehr_rationale.reports.html import render
+from ehr_rationale.reports.over_time import Chart, Point
 from ehr_rationale.reports.reasons import HistoryCode, Reason, when
 from ehr_rationale.reports.tables import Table
 from ehr_rationale.reports.timeline import Timeline, Track
@@ -48,17 +49,19 @@ class PatientPage:
     selects: bool
     guaranteed: bool
     outcome: str  # what the risk is of, and by when
-    names_outcome: bool
+    reads_order: bool  # the encoder read the reasons' events in order
     beats_chance: bool
     baseline: float | None
     risk_low: float | None
     risk_high: float | None
     earlier: dict[int, float]  # the risk by each of these days
     outside_study: str | None
-    checked_to: float = 1.0  # the mean risk of the highest tenth in validation
+    top_tenth: float  # its mean risk in validation. Calibration was checked in no group with a higher one.
     without: list[str] = field(default_factory=list)
     risk_with: float | None = None  # before the codes in `without` were removed
     answers: list[str] = field(default_factory=list)  # about the codes that were asked after
+    over_time: list[Point] = field(default_factory=list)
+    lacks_older: bool = False  # its earlier points could not see what lies before the last one's look-back
 
     def to_dict(self) -> dict[str, Any]:
         page = asdict(self)
@@ -81,7 +84,9 @@ class PatientPage:
     def answer(self, asked: str) -> list[str]:
         """Why the codes that start so, or have these words in their titles, are or are not among the reasons."""
         found = [entry for entry in self.history if bare(entry.code).startswith(bare(asked))]
-        found = found or [entry for entry in self.history if asked.lower() in entry.description.lower()]
+        found = found or [
+            entry for entry in self.history if asked.lower() in f"{entry.description} {entry.concept or ''}".lower()
+        ]
         answers = [f"{e.line} was left out: {e.why}." if e.why else f"{e.line} is among the reasons." for e in found]
         return answers or [f"Nothing like {asked} is in the history that the model was given."]
 
@@ -119,16 +124,29 @@ class PatientPage:
         return timeline if timeline and timeline.is_drawn else None
 
     def tracks(self, breakdown: Breakdown) -> list[Track]:
-        """Every course, the largest other reasons that raise the risk, and then all that was left out."""
+        """Every course, the largest other reasons that raise the risk, and then all that was left out.
+
+        Where the encoder read the reasons in order, all of them are drawn.
+        """
         if (timeline := self.timeline) is None:
             return []
         # Over months a measurement's own sparkline says enough.
         dated = (s for s in breakdown.raising if s.reasons[0].dates and (timeline.is_hourly or not s.readings))
         largest = list(dated)[:MOST_TRACKS]
-        steps = [step for step in breakdown.shown if step.is_course or step in largest]
+        steps = [step for step in breakdown.steps if step.is_course or step in largest or self.reads_order]
         tracks = [timeline.track(reason, step.raises) for step in steps for reason in step.reasons if reason.dates]
         rest = timeline.rest(self.left_out)
         return [*tracks, rest] if tracks and rest.places else tracks
+
+    @property
+    def chart(self) -> Chart | None:
+        notes = {
+            "Each point uses only what was known then.": True,
+            "Undated facts count throughout.": any(not entry.dates for entry in self.history),
+            "Events before this page's look-back were not at hand, so earlier points may lack some.": self.lacks_older,
+        }
+        note = " ".join(sentence for sentence, applies in notes.items() if applies)
+        return Chart(self.over_time, note) if self.over_time else None
 
     @property
     def _demographics(self) -> list[str]:
@@ -161,9 +179,9 @@ class PatientPage:
             return f"The cohort's rate is {rate}."
         is_high = self.percentile >= HIGH_PERCENTILE and self.risk > self.base_rate
         rank = f" Top {100 - self.percentile}%." if is_high else ""
-        if self.risk <= self.checked_to or percent(self.risk) == percent(self.checked_to):
+        if self.risk <= self.top_tenth or percent(self.risk) == percent(self.top_tenth):
             return f"{self.level} ({rate}): {frequency(self.risk)}.{rank}"
-        beyond = f"The top tenth averages {percent(self.checked_to)}, and higher estimates are less certain."
+        beyond = f"The top tenth averages {percent(self.top_tenth)}, and higher estimates are less certain."
         return f"{self.level} ({rate}).{rank} {beyond}"
 
     @property
@@ -198,6 +216,9 @@ class PatientPage:
         verdicts = {reason.confirmed for reason in self.rationale}
         has_typical = any(reason.typical is not None for reason in self.rationale)
         terms = {
+            "The points also allow for the order and spacing of the events drawn.": (
+                self.reads_order and any(reason.dates for reason in self.rationale)
+            ),
             "Likely means about 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
             "Typical is this cohort's median, not a normal range.": has_typical,

@@ -3,8 +3,8 @@
 import datetime as dt
 from dataclasses import dataclass, field
 
-from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.observer import counted
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.readings import Readings, amount
 from ehr_rationale.vocab.systems import COVARIATE, SUMMED
 
@@ -30,6 +30,7 @@ class HistoryCode:
     unit: str = ""
     values: list[float] = field(default_factory=list)
     typical: float | None = None
+    concept: str | None = None  # the name under which a review merged it with other codes
 
     @property
     def moments(self) -> list[dt.datetime]:
@@ -83,12 +84,17 @@ class Reason(HistoryCode):
     course: str | None = None  # this patient's sentence for the course of events that it is part of
     pattern: str | None = None  # that course's general name
     also_recorded_as: list[str] = field(default_factory=list)
+    members: list[str] = field(default_factory=list)  # this patient's own codes of its concept
     read_as: str | None = None  # the broader category that stands for a rare code
     patients: int | None = None  # in training; None if too few to print, or not known
     is_rare: bool = False
     counts_as_measured: bool = False  # that the test was done says more than its value
     confirmed: bool | None = None  # None for a model that tested no reasons
     twins: list[str] = field(default_factory=list)  # codes that the data cannot tell from this one
+
+    @property
+    def heading(self) -> tuple[str, str]:
+        return (self.concept, self.readings.summary if self.readings else "") if self.concept else super().heading
 
     @property
     def size(self) -> float:
@@ -100,9 +106,10 @@ class Reason(HistoryCode):
         notes = self.readings.details if self.readings else []
         if self.dates:
             notes.append(self.latest if self.readings else self.last_seen)
-        return notes + ([f"also recorded as {', '.join(self.also_recorded_as)}"] if self.also_recorded_as else [])
+        others = "" if self.concept else ", ".join(self.also_recorded_as)
+        return [*notes, f"also recorded as {others}"] if others else notes
 
     @property
     def evidence(self) -> str:
         """The number of training patients that it rests on."""
-        return f"<{MIN_COUNT}" if self.is_rare else f"{self.patients:,}" if self.patients else ""
+        return f"<{MIN_PEOPLE}" if self.is_rare else f"{self.patients:,}" if self.patients else ""

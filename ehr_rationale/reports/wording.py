@@ -68,10 +68,6 @@ def figure(value: float | None, interval: Sequence[float] | None = None, spec: s
     return f"{value:{spec}}" + (f" ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else "")
 
 
-def names_outcome(settings: Settings) -> bool:
-    return bool(settings.training.outcome_name or settings.design.outcome)
-
-
 def risk_of(settings: Settings) -> str:
     """To follow "risk of": `death within 5 years`. A name that gives its own time is left as it is."""
     given, horizon = settings.training.outcome_name, settings.design.horizon
