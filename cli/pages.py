@@ -78,9 +78,14 @@ class _Drawing:
 
     def _sketch(self, step: Step) -> Text:
         """Beside a reason: its readings or, where the page has no room for the timeline, its dates."""
-        if step.readings and not step.is_course:
+        if step.readings:
             return Text("".join(map(_block, step.readings.outline)), _style(step))
-        if self.tracks or (timeline := self.page.timeline) is None or not any(r.dates for r in step.reasons):
+        if (
+            self.tracks
+            or step.is_folded
+            or (timeline := self.page.timeline) is None
+            or not any(r.dates for r in step.reasons)
+        ):
             return Text()
         places = [timeline.place(time) for reason in step.reasons for time in reason.moments]
         return _track(Track("", places, [], step.raises), TRACK_WIDTH)

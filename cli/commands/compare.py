@@ -11,6 +11,7 @@ from ehr_rationale.errors import InputError
 
 
 @click.command()
+@click.option("--run", "runs", multiple=True, type=options.PATH, help="A finished run. Give it twice or more.")
 @reading.claims
 @options.text
 @study.design
@@ -22,7 +23,7 @@ from ehr_rationale.errors import InputError
 @click.option("--out", type=options.PATH, help="A folder to keep the runs in.")
 @options.as_json
 def compare(methods: tuple[str], as_json: bool, **arguments: Any) -> None:
-    """Train methods over several seeds, and give mean ± sd."""
+    """Compare finished runs on the same test patients, or train methods over several seeds."""
     from ehr_rationale.cli.console import is_main_process, show_json
     from ehr_rationale.cli.grids import show_table
     from ehr_rationale.cli.progress import progress
@@ -36,4 +37,4 @@ def compare(methods: tuple[str], as_json: bool, **arguments: Any) -> None:
     if as_json:
         show_json(rows)
     else:
-        show_table(tables.comparison(rows))
+        show_table(tables.paired_runs(rows) if arguments["runs"] else tables.comparison(rows))

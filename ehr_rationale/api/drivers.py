@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from ehr_rationale.api.evaluating import claims_given, scored_patients, was_trained_on
@@ -54,4 +55,5 @@ def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_
     reasons = Reasons.of(cohort, predicted, run.tokenizer, run.card.settings.design)
     held_out = scored.scores.filter(~was_trained_on(run, scored.cohort))
     fitted = reasons.people.clear() if scored.is_external else reasons.people_besides(held_out)
-    return driver_table(reasons, held_out, fitted, run.card, by, min_count)
+    considered = np.flatnonzero(run.scorecard.considered if run.scorecard else [])
+    return driver_table(reasons, held_out, fitted, run.card, considered, by, min_count)

@@ -51,7 +51,7 @@ class Step:
 
     @property
     def readings(self) -> Readings | None:
-        return self.reasons[0].readings if len(self.reasons) == 1 and not self.is_folded else None
+        return self.reasons[0].readings if len(self.reasons) == 1 and not (self.is_folded or self.is_course) else None
 
     @property
     def evidence(self) -> str:
@@ -102,8 +102,8 @@ def _step(reasons: list[Reason], on_page: Mapping[str, str]) -> Step:
     members = [f"recorded as {'; '.join(reason.members)}" for reason in reasons if reason.members]
     if first.course:
         in_order = sorted(reasons, key=lambda reason: reason.moments[:1])
-        codes = [f"{reason.line} · {reason.last_seen}" for reason in in_order]
-        return Step("", first.course, in_order, remarks=[*codes, *members])
+        codes = [f"{reason.line if reason.readings else reason.name} · {reason.all_seen}" for reason in in_order]
+        return Step(first.course, "", in_order, remarks=[*codes, *members])
     named = [on_page.get(twin, twin) for twin in first.twins[:MOST_TWINS]]
     twins = [f"the data cannot tell this from {' or '.join(named)}"] if named else []
     if len(reasons) == 1:

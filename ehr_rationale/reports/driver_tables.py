@@ -24,6 +24,8 @@ def _driver_words(row: Figures) -> str:
 
 
 def _driver_cells(row: Figures) -> list[str]:
+    if row["shown"] is None:
+        return ["seldom", "", "", "too few", "", ""]
     is_tested, is_held_out = row["q_value"] is not None, row["held_out_effect"] is not None
     interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_held_out else None
     return [
@@ -56,6 +58,26 @@ def drivers(found: list[Figures], min_count: int) -> Table:
         "Days",
     ]
     return Table("Drivers of risk", header, rows, note, 2)
+
+
+def paired_runs(found: list[Figures]) -> Table:
+    def cells(row: Figures) -> list[str]:
+        interval = None if row["difference_low"] is None else [row["difference_low"], row["difference_high"]]
+        difference = "" if row["difference"] is None else figure(row["difference"], interval, "+z.3f")
+        return [
+            row["run"],
+            figure(row["auc"]),
+            difference,
+            figure(row["auprc"]),
+            figure(row["codes_shown"], spec=".1f"),
+        ]
+
+    note = (
+        "The difference is in AUC, from the first run. Its interval is paired: it resamples the patients once for both."
+    )
+    reviews = [f"{row['run']} has a review: {row['review']}." for row in found if row["review"]]
+    header = ["Run", "AUC", "Difference (95% CI)", "AUPRC", "Facts shown"]
+    return Table("On the same test patients", header, list(map(cells, found)), " ".join([note, *reviews]))
 
 
 def comparison(found: list[Figures]) -> Table:

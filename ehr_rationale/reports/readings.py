@@ -49,15 +49,21 @@ class Readings:
 
     @property
     def summary(self) -> str:
-        last = f"{amount(self.values[-1])} {self.unit}".strip()
-        trend = f" and {self.trend}" if self.trend else ""
-        return last + trend + (f" ({self.extreme})" if self.extreme else "")
+        """A return towards typical is said so that it cannot be taken for what is wrong: `GCS 9, up from 7`."""
+        first, last = self.values[0], self.values[-1]
+        words, extreme = f"{amount(last)} {self.unit}".strip(), self.extreme
+        if self.trend and abs(last - self._centre) < abs(first - self._centre):
+            words += f", {'up' if last > first else 'down'} from {amount(first)}"
+            extreme = None if first == self._farthest else extreme
+        elif self.trend:
+            words += f" and {self.trend}"
+        return f"{words} ({extreme})" if extreme else words
 
     @property
     def details(self) -> list[str]:
         low, high = amount(min(self.values)), amount(max(self.values))
         typical = [] if self.typical is None else [f"typical {amount(self.typical)}"]
-        return typical + ([] if low == high else [f"this patient's lowest {low}, highest {high}"])
+        return typical + ([] if low == high else [f"this patient: {low} to {high}"])
 
     def _scaled(self, values: Sequence[float]) -> list[float]:
         """From 0 to 1, on a scale that takes in the typical value."""

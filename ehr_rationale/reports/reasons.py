@@ -8,6 +8,7 @@ from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.readings import Readings, amount
 from ehr_rationale.vocab.systems import COVARIATE, SUMMED
 
+NAME_WIDTH = 38
 _VISITS = {"inpatient": "hospital stay", "outpatient": "outpatient visit", "emergency": "emergency visit"}
 
 
@@ -46,6 +47,12 @@ class HistoryCode:
         return f"{count:,} times, last {self.latest}" if count > 1 else f"once, {self.latest}" if count else ""
 
     @property
+    def all_seen(self) -> str:
+        if len(set(seen := self.times or self.dates)) < 2:
+            return self.last_seen
+        return f"{len(seen):,} times, {when(seen[0])} to {self.latest}"
+
+    @property
     def readings(self) -> Readings | None:
         if not self.values:
             return None
@@ -69,8 +76,9 @@ class HistoryCode:
 
     @property
     def name(self) -> str:
-        """Without its readings, to label a timeline."""
-        return self.heading[0] if self.readings or self.code_system == "VISIT" else self.line
+        """Short, and without its readings."""
+        name = self.heading[0] if self.readings or self.code_system == "VISIT" else self.line
+        return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 1].rstrip()}…"
 
     @property
     def line(self) -> str:

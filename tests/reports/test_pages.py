@@ -10,6 +10,7 @@ import pytest
 
 from ehr_rationale import drivers, explain, predict, report, simulate, train, worklist
 from ehr_rationale.reports.wording import FOOTER, NO_BETTER_THAN_CHANCE, percent
+from ehr_rationale.api.explaining import pages_of
 from ehr_rationale.runs.run import Run
 
 FORMAT_1 = Path(__file__).parents[1] / "product" / "fixtures" / "format-1-methods"
@@ -51,13 +52,35 @@ def test_the_printed_points_add_up_and_raising_reasons_come_first(run, predicted
         assert breakdown.shown == breakdown.raising + breakdown.offsetting
 
 
-def test_a_saved_page_needs_no_torch(run, highest):
+def test_a_page_a_what_if_and_the_risk_over_time_need_no_torch(run, highest):
     script = f"""
 import sys, ehr_rationale
-page = ehr_rationale.explain({highest["patient_id"]!r}, run={str(run)!r})
-assert page.left_out and page.to_html() and "torch" not in sys.modules
+page = ehr_rationale.explain(
+    {highest["patient_id"]!r}, run={str(run)!r}, without={highest["rationale"][0]["code"]!r}, over_time=True
+)
+assert page.risk < page.risk_with and page.to_html() and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_many_pages_at_once_are_those_made_one_at_a_time(measured_run):
+    run, is_chosen = Run.open(measured_run), pl.col("patient_id").str.ends_with("777")
+    pages = pages_of(run, run.cohort.where(is_chosen), run.predictions().filter(is_chosen).collect())
+    assert len(pages) == 4
+    assert pages == [explain(page.patient_id, run=run) for page in pages]
+
+
+def test_a_frequency_is_given_only_where_a_group_had_such_a_risk(run, predicted, highest):
+    middling = predicted.filter(pl.col("risk").is_between(0.3, 0.5))["patient_id"][0]
+    assert "in 100" in explain(middling, run=run).comparison
+    page = explain(highest["patient_id"], run=run)
+    assert "in 100" not in page.comparison
+    assert page.top_tenth == pytest.approx(predicted["risk"].top_k(len(predicted) // 10).mean(), abs=0.03)
+
+
+def test_no_page_names_an_option(run, highest, ehr_rat):
+    page = ehr_rat(f"explain {highest['patient_id']} --run {run} --over-time --out page.html").stdout
+    assert not re.search(r"--\w", page + Path("page.html").read_text())
 
 
 def test_a_notebook_gets_a_fragment_that_styles_nothing_else(run, highest):
@@ -76,6 +99,7 @@ def test_the_page_says_what_the_risk_is_of_and_shows_values(measured_run, ehr_ra
     for expected in ("Risk of geographic atrophy", f"sodium {sodium['values'][-1]:.0f} mmol/L", "typical 140"):
         assert expected in page
     assert "having been measured" not in page
+    assert not re.search(r"range \d", page)
 
 
 def test_a_test_that_matters_by_being_done_says_so(small):

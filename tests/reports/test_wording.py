@@ -27,6 +27,7 @@ def test_periods_are_said_as_people_say_them():
         ([30, 45, 68], "68 mg/dL and rising"),
         ([68, 67, 68.5], "68.5 mg/dL"),
         ([20, 90, 22], "22 mg/dL (highest 90)"),
+        ([90, 80, 50], "50 mg/dL, down from 90"),
         ([1234.4], "1,234 mg/dL"),
     ],
 )

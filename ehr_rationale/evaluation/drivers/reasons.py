@@ -11,13 +11,13 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.baselines import follow_up_in
 from ehr_rationale.evaluation.scored import PATIENTS
 from ehr_rationale.facts.tokenizer import CodeTokenizer
-from ehr_rationale.facts.vocabulary import FACT
+from ehr_rationale.facts.vocabulary import CONCEPT, FACT
 from ehr_rationale.metrics.calibration import log_odds_of
 from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.matrix import presence
-from ehr_rationale.vocab.systems import ICD10CM
+from ehr_rationale.vocab.systems import ICD10CM, KEY
 
 SAMPLE_EXAMPLES = 30_000
 # A companion is this correlated with a reason in the histories, and is shown for under this share of its patients.
@@ -120,7 +120,7 @@ class Reasons:
     def facts(self) -> pl.DataFrame:
         """A row's number is its `fact`, and the courses come last.
 
-        Each goes by its commonest code, of the later ICD era if many have one.
+        A concept goes by its name, and any other by its commonest code, of the later ICD era if many have one.
         """
         codes = self.codes.with_columns(carriers=self._recorded.sum(0))
         is_later = (pl.col("code_system") == ICD10CM) & (pl.col("carriers") >= MIN_PEOPLE)
@@ -128,6 +128,11 @@ class Reasons:
         scale = len(self.people) / max(1, len(self._sample.examples))
         named = ranked.with_columns(pl.sum("carriers").over("fact") * scale).unique("fact", keep="first")
         named = named.join(self.entries.unique(FACT)[*FACT, "description"], on=FACT, how="left").drop("code_id")
+        known = self.tokenizer.vocabulary.table[named["token"]]
+        is_concept = pl.lit(known["code_system"] == CONCEPT)
+        named = named.with_columns(
+            pl.when(is_concept).then(known[name]).otherwise(name) for name in (*KEY, "description")
+        )
         leading = self.members.unique("fact", keep="first").join(named, left_on="member", right_on="fact")
         courses = leading.drop("member", "patients").with_columns(carriers=0.0, unseen=False)
         return pl.concat([named, courses], how="diagonal").sort("fact")

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.drivers.confirmation import Z, confirmations
 from ehr_rationale.evaluation.drivers.headings import HEADING, headings
 from ehr_rationale.evaluation.drivers.reasons import Reasons, risk_of
@@ -104,7 +105,7 @@ def _described(table: pl.DataFrame, rows: pl.DataFrame, reasons: Reasons, by: st
 
     def description(driver: int, title: str, code: str) -> str:
         if title or driver not in commonest:
-            return title
+            return title or (reasons.title(driver) if by == "code" else "")
         own = reasons.title(commonest[driver])
         return own if by == "code" or code == reasons.facts["code"][commonest[driver]] else f"Includes: {own}"
 
@@ -144,17 +145,30 @@ def _course_codes(reasons: Reasons, min_count: int) -> pl.DataFrame:
     return codes.group_by("driver").agg("course_codes")
 
 
+def _with_considered(table: pl.DataFrame, named: pl.DataFrame, reasons: Reasons, tokens: Array) -> pl.DataFrame:
+    """What a review keeps under consideration is listed even if too few patients are shown it to give any figure."""
+    facts = reasons.facts.filter(pl.col("token").is_in(tokens.tolist()), ~pl.col("unseen"), pl.col("course").is_null())
+    absent = named.join(facts, on="fact", how="semi").select("driver").unique().join(table, on="driver", how="anti")
+    return pl.concat([table, absent.with_columns(confirmed=False)], how="diagonal")
+
+
 def driver_table(
-    reasons: Reasons, held_out: pl.DataFrame, fitted: pl.DataFrame, card: Card, by: str, min_count: int
+    reasons: Reasons,
+    held_out: pl.DataFrame,
+    fitted: pl.DataFrame,
+    card: Card,
+    considered: Array,
+    by: str,
+    min_count: int,
 ) -> pl.DataFrame:
     """Strongest first. The whole cohort is described. `held_out` and `fitted` are those of its patients who confirm."""
     named = headings(reasons, by)
     tests = confirmations(reasons, named["driver"], held_out, fitted, card)
     rows = _listable(reasons.rows.with_columns(driver=named["driver"].gather(reasons.rows["fact"])), min_count)
     table = _effects(rows, tests, len(reasons.cohort.examples), min_count)
-    table = table.join(_values(rows, min_count), on="driver", how="left")
+    table = _with_considered(table, named, reasons, considered).join(_values(rows, min_count), on="driver", how="left")
     table = table.join(named.filter(pl.col("fact") == pl.col("driver")), on="driver").sort(
-        -pl.col("strength"), *HEADING
+        -pl.col("strength").fill_null(0), *HEADING
     )
     table = table.join(_course_codes(reasons, min_count), on="driver", how="left", maintain_order="left")
     # A course may be of a category, in which no one code is common enough to name.
