@@ -22,7 +22,10 @@ STUDY = {"lookback": 730, "gap": 7, "encoder": "none", "audit": False}
 def claims():
     """The risk is an anticoagulant that follows an ulcer, heart failure, and age. A third of the events are too old."""
     rng, count, codes = np.random.default_rng(0), 4000, [ULCER, ANTICOAGULANT, *FAILURE, IDLE, "I10", "E78.5"]
-    days, has = rng.integers(1, 1100, (count, len(codes))), rng.random((count, len(codes))) < [0.8, 0.8, 0.2, 0.2, 0.4, 1, 0.5]
+    days, has = (
+        rng.integers(1, 1100, (count, len(codes))),
+        rng.random((count, len(codes))) < [0.8, 0.8, 0.2, 0.2, 0.4, 1, 0.5],
+    )
     seen, ages = has & (days > 7) & (days <= 730), rng.integers(40, 90, count)
     course = seen[:, 0] & seen[:, 1] & (days[:, 0] > days[:, 1])
     labels = rng.random(count) < expit(-2.5 + 2.5 * course + 1.5 * seen[:, 2:4].any(1) + (ages - 65) / 20)
@@ -55,7 +58,9 @@ def test_a_course_is_one_row_with_both_codes_on_the_timeline(claims, reviewed, p
     places = {track.name.split()[0]: track.places for track in page.tracks(page.breakdown())}
     assert places[ULCER] < places[ANTICOAGULANT]
     assert page.to_html().count(step.line) == 1
-    drawn = [line.split()[0] for line in ehr_rat(f"explain {patient} --run {reviewed}").stdout.splitlines() if "●" in line]
+    drawn = [
+        line.split()[0] for line in ehr_rat(f"explain {patient} --run {reviewed}").stdout.splitlines() if "●" in line
+    ]
     assert {ULCER, ANTICOAGULANT} <= set(drawn)
 
 
@@ -122,7 +127,14 @@ def stays():
     levels = rng.normal(3, 1, count)
     labels = rng.random(count) < expit(2 * (levels - 4))
     rows = [
-        (f"S{n}", "lactate", NOON - dt.timedelta(hours=hours), round(levels[n] + rng.normal(0, 0.2), 2), index, int(labels[n]))
+        (
+            f"S{n}",
+            "lactate",
+            NOON - dt.timedelta(hours=hours),
+            round(levels[n] + rng.normal(0, 0.2), 2),
+            index,
+            int(labels[n]),
+        )
         for n in range(count)
         for hours in (20, 14, 8, 2, -4)
         for index in (NOON, NOON + dt.timedelta(hours=6))

@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 from ehr_rationale import drivers, explain, predict, report, simulate, train, worklist
-from ehr_rationale.reports.wording import FOOTER, NO_BETTER_THAN_CHANCE, percent
 from ehr_rationale.api.explaining import pages_of
+from ehr_rationale.model.cautions import NO_BETTER_THAN_CHANCE
+from ehr_rationale.reports.wording import FOOTER, percent
 from ehr_rationale.runs.run import Run
 
 FORMAT_1 = Path(__file__).parents[1] / "product" / "fixtures" / "format-1-methods"
