@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import PATIENTS, Scored
-from ehr_rationale.facts.readings import FIRST
-from ehr_rationale.facts.tokenizer import CodeTokenizer
+from ehr_rationale.facts.readings import totalled
+from ehr_rationale.facts.tokenizer import CodeTokenizer, Encoded
 from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.reports.tables import Figures
 from ehr_rationale.tokens.examples import HIGHEST, LAST, LOWEST, MEAN
@@ -62,16 +62,24 @@ def _explained(groups: pl.DataFrame) -> float:
     return float(np.average((points - np.average(points, weights=weights)) ** 2, weights=weights))
 
 
+def _aspects(encoded: Encoded, codes: pl.DataFrame, tokens: Sequence[int]) -> pl.DataFrame:
+    wanted = encoded.units.filter(pl.col("token").is_in(tokens), ~pl.col("unseen")).select("example", "fact", "token")
+    events = totalled(encoded.events, codes).join(wanted.unique(), on=["example", "fact"], maintain_order="left")
+    value = pl.col("value")
+    aspects = {LAST: value.last(), LOWEST: value.min(), HIGHEST: value.max(), MEAN: value.mean()}
+    return events.drop_nulls("value").group_by("example", "token").agg(**aspects, change=value.last() - value.first())
+
+
 def _readings(scored: Scored, tokenizer: CodeTokenizer, tokens: Sequence[int]) -> pl.DataFrame:
     """For each patient and each of these measurements: its aspects, their outcome and risk, and the reason's points."""
-    units = (encoded.units for encoded in tokenizer.encode(scored.cohort.sample(MAX_EXAMPLES)))
-    rows = pl.concat(part.filter(pl.col("token").is_in(tokens), ~pl.col("unseen")).drop_nulls(LAST) for part in units)
+    parts = tokenizer.encode(scored.cohort.sample(MAX_EXAMPLES))
+    rows = pl.concat(_aspects(encoded, scored.cohort.codes, tokens) for encoded in parts)
     reasons = scored.scores.select("example", "rationale").explode("rationale").unnest("rationale")
     reasons = reasons.join(tokenizer.look_up(scored.cohort), on=FACT)
     points = reasons.group_by("example", "token").agg(points=pl.coalesce("contribution", "effect").sum())
     seen = scored.scores.filter(pl.col("weight") > 0).select("example", "patient_id", "label", "risk", "weight")
     rows = rows.join(seen, on="example").join(points, on=["example", "token"], how="left")
-    return rows.with_columns(pl.col("points").fill_null(0), (pl.col(LAST) - pl.col(FIRST)).alias(CHANGE))
+    return rows.with_columns(pl.col("points").fill_null(0))
 
 
 def value_curves(
