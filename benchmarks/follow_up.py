@@ -1,36 +1,63 @@
 """Risks when people leave: against a simulation's truth, or on a real cohort against the observed rates by decile."""
 
 import argparse
+import datetime as dt
 import tempfile
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import ehr_rationale
 from benchmarks.accuracy import beside_rivals
 from benchmarks.results import Results
 
-HORIZON = 365
+HORIZON, OUTCOME, VISITS = 365, "H35.3134", 40
+CUT = dt.date(2024, 9, 30)  # the day of the extract. Index dates are in 2023
+Delay = Callable[[np.random.Generator, int], np.ndarray]
+# The share who leave within the horizon, and the days that claims take to be paid.
+EXTRACTS: dict[str, tuple[float, Delay]] = {
+    "40% leave": (0.4, lambda rng, count: np.zeros(count)),
+    "Paid 60 days late": (0, lambda rng, count: np.full(count, 60)),
+    "Paid 60 days late on average": (0, lambda rng, count: rng.exponential(60, count)),
+    "Both": (0.4, lambda rng, count: rng.exponential(60, count)),
+}
 
 
-def simulated(patients: int, seed: int, folder: Path) -> dict[str, float]:
-    """Half are lost, the ill sooner. The other model is fitted as most are: without the controls who left."""
-    cohort, _, people = ehr_rationale.simulate(patients, events=60, censored=0.5, horizon=HORIZON, seed=seed)
-    is_case = (pl.col("event") == 1) & (pl.col("followup_days") < HORIZON)
-    followed = cohort.filter(is_case | (pl.col("followup_days") >= HORIZON))
-    labelled = followed.with_columns(label=is_case.cast(pl.Int8)).drop("event", "followup_days")
-    runs = {
-        "Time to event": ehr_rationale.train(cohort, time_to_event=True, horizon=HORIZON, out=folder / "all"),
-        "Leavers dropped": ehr_rationale.train(labelled, out=folder / "followed"),
+def as_claims(history: pl.DataFrame, people: pl.DataFrame, delay: Delay, seed: int) -> dict[str, pl.DataFrame]:
+    """What an insurer would hold: visits go on after the index date, and the outcome is one more code."""
+    rng = np.random.default_rng(seed)
+    ended = pl.col("index_date") + pl.duration(days="followup_days")
+    people = people.with_columns(end_date=pl.when(pl.col("event") != 1).then(ended), ended=ended)
+    visits = pl.concat([people] * VISITS).with_columns(days=rng.integers(2 * HORIZON, size=VISITS * len(people)))
+    visits = visits.with_columns(date=pl.col("index_date") + pl.duration(days="days"), code=pl.lit("Z00.00"))
+    visits = visits.filter(pl.col("date") <= pl.col("end_date").fill_null(CUT))
+    outcomes = people.filter(event=1).with_columns(date="ended", code=pl.lit(OUTCOME))
+    claims = pl.concat(frame.select("patient_id", "date", "code") for frame in (history, visits, outcomes))
+    paid = pl.col("date") + pl.duration(days=pl.Series(delay(rng, len(claims)).astype(int)))
+    return {
+        "cohort": claims.filter(paid <= CUT),
+        "patients": people.select(
+            "patient_id", "index_date", "split", "age", death_date=pl.when(event=2).then("ended")
+        ),
+        "enrolment": people.select("patient_id", "end_date", start_date=dt.date(2019, 1, 1)),
     }
-    test = cohort.filter(split="test").drop("event", "followup_days")
-    risks = {name: ehr_rationale.predict(test, run=run)["risk"] for name, run in runs.items()}
-    risks = {"True mean risk": people.filter(split="test")["true_risk"]} | risks
-    return {name: float(values.to_numpy().mean()) for name, values in risks.items()}
+
+
+def simulated(patients: int, extract: str, seed: int, folder: Path) -> dict[str, float]:
+    """The ill leave sooner, and one in twenty dies first."""
+    leaving, delay = EXTRACTS[extract]
+    history, _, people = ehr_rationale.simulate(patients, events=60, case_rate=0.2, censored=leaving, seed=seed)
+    files = as_claims(history, people, delay, seed)
+    run = ehr_rationale.train(**files, outcome=OUTCOME, horizon=HORIZON, out=folder)
+    risks = ehr_rationale.predict(history.filter(split="test").drop("event", "followup_days"), run=run)["risk"]
+    return {"True mean risk": people.filter(split="test")["true_risk"].mean(), "Mean risk": risks.mean()}
 
 
 def real(args: argparse.Namespace, folder: Path) -> None:
-    design = {"time_to_event": True, "horizon": args.horizon}
+    design = {"horizon": args.horizon}
     run = ehr_rationale.train(args.cohort, patients=args.patients, out=folder, **design)
     figures = ehr_rationale.evaluate(run, min_count=1)  # so that no tenths are joined
     Results().add(beside_rivals(figures))
@@ -52,8 +79,10 @@ def main() -> None:
         if args.cohort:
             real(args, Path(folder) / "run")
             return
-        for seed in range(args.seeds):
-            results.add({"Seed": seed} | simulated(args.size, seed, Path(folder) / str(seed)))
+        for number, (extract, seed) in enumerate(product(EXTRACTS, range(args.seeds))):
+            results.add(
+                {"Extract": extract, "Seed": seed} | simulated(args.size, extract, seed, Path(folder) / str(number))
+            )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from benchmarks.results import Results
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.observer import Observer
 from ehr_rationale.pretraining import cooccurrence
-from ehr_rationale.pretraining.histories import Histories
+from ehr_rationale.pretraining.presence import Presence
 from ehr_rationale.schema import TEST, TRAIN
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.flow import Flow
@@ -69,7 +69,7 @@ class MaskedCodes:
         self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=2e-3)
 
     def _batches(self, histories: sparse.csr_array) -> Iterator[tuple[NDArray[np.int64], torch.Tensor]]:
-        """Histories of like length go together, so that no time is spent on padding."""
+        """Presence of like length go together, so that no time is spent on padding."""
         lengths = np.diff(histories.indptr)
         order = torch.argsort(torch.from_numpy(lengths) + torch.rand(len(lengths))).numpy()
         order = order[lengths[order] > 0]
@@ -117,8 +117,8 @@ def main() -> None:
     cohort = cohort.where(pl.col("split") != TEST)
     judge = Judge(cohort.examples, args.labelled)
 
-    unlabelled = Histories.of(cohort.where(split=TRAIN)).common()
-    everyone = Histories(cohort, unlabelled.nodes, unlabelled.paths)
+    unlabelled = Presence.of(cohort.where(split=TRAIN)).common()
+    everyone = Presence(cohort, unlabelled.nodes, unlabelled.paths)
     histories = sparse.vstack(list(everyone.nearest()), format="csr")
 
     def report(name: str, seconds: float, columns: sparse.csr_array | Matrix) -> None:

@@ -11,8 +11,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import Observer
-from ehr_rationale.pretraining.histories import MIN_PATIENTS, Histories
+from ehr_rationale.pretraining.presence import Presence
 from ehr_rationale.pretraining.vectors import CODES, CodeVectors
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.titles import describe
 
@@ -28,7 +29,7 @@ def _slices(count: int) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
 
 
-def shared_patients(histories: Histories, observer: Observer) -> Matrix:
+def shared_patients(histories: Presence, observer: Observer) -> Matrix:
     """[nodes, contexts]: the patients who have both. The contexts are the commonest nodes."""
     nodes = len(histories.nodes)
     counts = np.zeros((nodes, min(nodes, MAX_CONTEXTS)), np.float32)
@@ -54,7 +55,7 @@ def factors(pmi: Matrix, width: int) -> Matrix:
     return np.asarray(left * np.sqrt(strengths), dtype=np.float32)
 
 
-def spread(histories: Histories, vectors: Matrix) -> float:
+def spread(histories: Presence, vectors: Matrix) -> float:
     """The root mean variance, over patients, of the columns of their summed vectors."""
     patients, sums, squares = 0, np.zeros(vectors.shape[1]), np.zeros(vectors.shape[1])
     for block in histories.nearest():
@@ -69,7 +70,7 @@ def spread(histories: Histories, vectors: Matrix) -> float:
 def learn_vectors(cohort: Cohort, observer: Observer, width: int = WIDTH) -> CodeVectors:
     patients = cohort.examples["patient_id"].n_unique()
     observer.begin("Counting codes")
-    histories = Histories.of(cohort).common()
+    histories = Presence.of(cohort).common()
     observer.begin("Counting the codes that share patients", cohort.examples["shard"].n_unique())
     table = shared_patients(histories, observer)
     to_positive_pmi(table)
@@ -80,11 +81,11 @@ def learn_vectors(cohort: Cohort, observer: Observer, width: int = WIDTH) -> Cod
     if not scale:
         raise InputError(
             f"There is nothing to learn from these {patients:,} patients. Pretraining needs histories that differ, "
-            f"with several codes each that {MIN_PATIENTS} or more patients have. Give a larger extract."
+            f"with several codes each that {MIN_PEOPLE} or more patients have. Give a larger extract."
         )
     # In order of code, so that the file does not rank them by their counts.
     order = sorted(range(len(vectors)), key=histories.nodes.__getitem__)
     # Only the titles that ship: an extract's own descriptions may be free text about one patient.
     rows = [(*histories.nodes[node], describe(*histories.nodes[node])) for node in order]
-    about = {"method": "co-occurrence", "patients": patients, "min_patients": MIN_PATIENTS}
+    about = {"method": "co-occurrence", "patients": patients, "min_patients": MIN_PEOPLE}
     return CodeVectors(pl.DataFrame(rows, schema=CODES, orient="row"), vectors[order] / np.float32(scale), about)

@@ -43,7 +43,7 @@ class Methods:
     scored: Scored
 
     def items(self) -> list[Item]:
-        study = describe_study(self.run.card.settings.design)
+        study = describe_study(self.run.card.settings.design, self.run.cohort)
         sentences: dict[tuple[str, str], Iterable[str]] = {
             ("5b and 6", "Data and participants"): [*self._data(), *study["Population"]],
             ("7", "Data preparation"): self._preparation(),

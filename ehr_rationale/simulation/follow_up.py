@@ -20,7 +20,7 @@ _LOG_HAZARDS = (-40, 40)
 
 
 @dataclass(frozen=True)
-class FollowUp:
+class Fates:
     """Times are in horizons until `draw` turns them into days."""
 
     recipe: Recipe

@@ -14,7 +14,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.schema import SPLITS, TEST
 from ehr_rationale.simulation import courses, measurements
 from ehr_rationale.simulation.diagnoses import Diagnoses
-from ehr_rationale.simulation.follow_up import FollowUp
+from ehr_rationale.simulation.follow_up import Fates
 from ehr_rationale.simulation.recipe import Recipe
 from ehr_rationale.simulation.sites import SHORTCUTS, Sites
 from ehr_rationale.vocab.systems import ICD10CM
@@ -99,9 +99,9 @@ class Simulator:
         return float(brentq(lambda intercept: expit(log_odds + intercept).mean() - self._recipe.case_rate, -500, 500))
 
     @cached_property
-    def _follow_up(self) -> FollowUp:
+    def _follow_up(self) -> Fates:
         log_odds = self._pilot.log_odds + self._intercept
-        return FollowUp.fit(self._recipe, log_odds, self._pilot.ages, self._recipe.rng(2, _FOLLOW_UP))
+        return Fates.fit(self._recipe, log_odds, self._pilot.ages, self._recipe.rng(2, _FOLLOW_UP))
 
     def _chunk(self, start: int, count: int, shifted: bool) -> Sample:
         recipe, stream = self._recipe, (3, shifted, start)

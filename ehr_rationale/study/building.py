@@ -1,9 +1,12 @@
 """From records to a cohort: one streamed pass into shards of whole patients, then the design on each."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reading.records import LAST_DAY, Records
 from ehr_rationale.study import checks, data_end, flow, windows
 from ehr_rationale.study.ages import is_misdated
@@ -18,6 +21,7 @@ from ehr_rationale.study.view import View
 from ehr_rationale.vocab.systems import COVARIATE
 
 SHARD_ENTRIES = 1_500_000
+_FEW_UNLABELLED = 0.01
 
 
 def build_cohort(records: Records, purpose: Purpose, ledger: flow.Flow) -> Cohort:
@@ -34,7 +38,7 @@ def build_cohort(records: Records, purpose: Purpose, ledger: flow.Flow) -> Cohor
     terminology = records.terminology.pruned(codes)
     available = set(entries.collect_schema()) - (set() if records.is_dated else {"date"})
     available |= {"death"} if records.gives("death") else set()
-    matcher = Matcher(design, codes.filter(pl.col("code_system") != COVARIATE), terminology, available)
+    matcher = Matcher(design, codes.filter(pl.col("code_system") != COVARIATE), terminology, entries, available)
     births = examples["birth"].count() + examples["birth_year"].count()
     eligibility = Eligibility(purpose, matcher, has_index, bool(examples["age"].count() or (has_index and births)))
 
@@ -53,26 +57,26 @@ def build_cohort(records: Records, purpose: Purpose, ledger: flow.Flow) -> Cohor
         builder.add(eligibility.decide(members, rows, view), rows)
         volumes.append(data_end.volumes([rows.lazy()], pl.lit(False)))
     days = data_end.without_strays(pl.concat(volumes).group_by("date").sum().sort("date"))
-    end = design.data_end or days["date"].last()
     kept = builder.finish(eligibility, view)
     unheld = _unheld(records, kept) if awaits_study and records.is_dated and not kept["label"].count() else ()
-    assumptions = view.assumptions
-    if has_index and records.undated:
-        assumptions += ("The codes have no dates, so all of them are taken to come before the index date.",)
-    steps = ledger.steps()
+    has = {"enrolment": spans is not None, "deaths": "death" in available, "stays": "start_date" in available}
     return Cohort(
-        kept,
-        codes,
-        builder.shards,
-        steps,
-        records.is_dated,
-        terminology,
-        records.plan,
-        design,
-        assumptions,
-        end,
-        unheld,
-    )
+        kept, codes, builder.shards, ledger.steps(), records.is_dated, terminology, records.plan, design,
+        assumptions=(*view.assumptions, *_assumptions(records, has_index, ledger)),
+        data_end=design.data_end or (days["date"][-1] if len(days) else None),
+        known=tuple(name for name, is_known in has.items() if is_known),
+        unheld=unheld,
+    )  # fmt: skip
+
+
+def _assumptions(records: Records, has_index: bool, ledger: flow.Flow) -> Iterator[str]:
+    if has_index and records.undated:
+        yield "The codes have no dates, so all of them are taken to come before the index date."
+    if ledger.patients_lost.get(flow.NO_LABEL, 0) >= max(MIN_PEOPLE, _FEW_UNLABELLED * ledger.counts["patients"]):
+        yield (
+            "People with no label are left out, and are taken to be like the others. If they were lost to follow-up, "
+            "the risks are too high: give followup_days and event, with --horizon."
+        )
 
 
 def _unheld(records: Records, kept: pl.DataFrame) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from ehr_rationale.observer import counted, log
 from ehr_rationale.reading.records import Records, Use
 from ehr_rationale.study.follow_up import FOLLOW_UP
 from ehr_rationale.study.purpose import Purpose
+from ehr_rationale.study.windows import MOMENT, index_of
 
 
 def check_dating(records: Records, purpose: Purpose, has_index: bool) -> None:
@@ -23,6 +24,14 @@ def check_dating(records: Records, purpose: Purpose, has_index: bool) -> None:
                 "The study design counts days from an index date. Give --index-date or --index-codes, "
                 "or an index_date column here or in --patients."
             )
+
+
+def _has_other_index(records: Records, purpose: Purpose) -> bool:
+    """Whether the design's index date may be later than one that the files give."""
+    if not records.gives("index_date"):
+        return False
+    given = records.people.select(index_of(records.people.schema).cast(MOMENT)).to_series().drop_nulls()
+    return len(given) > 0 and (purpose.finds_index or (given < pl.Series([purpose.index_date]).cast(MOMENT)).any())
 
 
 def check_labels(records: Records, purpose: Purpose, examples: pl.DataFrame) -> None:
@@ -44,6 +53,11 @@ def check_labels(records: Records, purpose: Purpose, examples: pl.DataFrame) -> 
                 f"{name} has no label column. Name it with --label-column, give the labels in "
                 "--patients, or make them from the claims with --outcome and --horizon."
             )
+    if purpose.needs_labels and not purpose.makes_labels and purpose.sets_index and _has_other_index(records, purpose):
+        raise InputError(
+            "The labels came with index dates of their own, and a later one would let the outcome into the history. "
+            "Leave out --index-date and --index-codes; --gap ends the history earlier."
+        )
     if purpose.needs_labels and purpose.finds_index and purpose.design.index_every and not purpose.makes_labels:
         raise InputError("With --index-every each index date needs a label of its own. Give --outcome and --horizon.")
 

@@ -54,6 +54,7 @@ class Cohort:
     design: Design = field(default_factory=Design)  # with the horizon of a prepared table, if the user gave none
     assumptions: tuple[str, ...] = ()  # what the labels rest on, and the data cannot show
     data_end: dt.date | None = None  # the last day of the records, strays aside
+    known: tuple[str, ...] = ()  # of "enrolment", "deaths" and "stays", those that the study's rules could use
     unheld: tuple[str, ...] = ()  # what the files offer a later study, and `tables` cannot hold
 
     @cached_property
@@ -160,7 +161,7 @@ class Cohort:
         frames = {"examples": self.examples.lazy(), "codes": self.codes.lazy(), "terms": self.terminology.table.lazy()}
         for number, shard in enumerate(self.shards):
             frames[f"events-{number:04}"] = shard.drop(CLAIM_DETAILS, strict=False)
-        metadata = {"format": "3", "data_end": str(self.data_end or "")}
+        metadata = {"format": "3", "data_end": str(self.data_end or ""), "known": " ".join(self.known)}
         for name, frame in frames.items():
             with replacing(folder / f"{name}.parquet") as draft:
                 frame.sink_parquet(draft, row_group_size=100_000, metadata=metadata)
@@ -179,7 +180,7 @@ class Cohort:
             metadata = pl.read_parquet_metadata(file)
         end = dt.date.fromisoformat(metadata["data_end"]) if metadata.get("data_end") else None
         cohort = cls(examples, codes, shards, flow, is_dated, terminology, plan, data_end=end)
-        return cohort if "format" in metadata else _upgraded(cohort)
+        return replace(cohort, known=tuple(metadata["known"].split())) if "format" in metadata else _upgraded(cohort)
 
 
 def _upgraded(cohort: Cohort) -> Cohort:

@@ -3,6 +3,7 @@
 `claims` has `patient`, `date`, `code_id` and whatever details the files give. A death is a claim with no code.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import polars as pl
@@ -17,6 +18,8 @@ from ehr_rationale.study.scales import two_scales
 from ehr_rationale.vocab.code_lists import matching, missed_era
 from ehr_rationale.vocab.terminology import Terminology
 
+_TOLERATED_UNITS = 0.05  # of an outcome's readings may be in a unit that no rule covers
+
 
 def with_deaths(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.DataFrame:
     died = windows.died_at().cast(windows.MOMENT)
@@ -29,11 +32,19 @@ def _unit_key(unit: str) -> str:
     return "".join(unit.split()).casefold().replace("μ", "u")
 
 
-class Matcher:
-    """`available` names what the data has: setting, position, value, date and death."""
+def _same_unit(one: str, other: str) -> bool:
+    return _unit_key(one) == _unit_key(other)
 
-    def __init__(self, design: Design, codes: pl.DataFrame, terms: Terminology, available: Collection[str]) -> None:
+
+class Matcher:
+    """`available` names what the data has: the columns of `entries`, and death."""
+
+    def __init__(
+        self, design: Design, codes: pl.DataFrame, terms: Terminology, entries: pl.LazyFrame, available: Collection[str]
+    ) -> None:
         self._design, self._codes, self._terms, self._available = design, codes, terms, available
+        self._entries = entries
+        self._readings: Counter[tuple[Rule, str]] = Counter()  # of a rule's codes, by unit
         self._matches: dict[tuple[str, ...], pl.DataFrame] = {}
         self._met: set[Rule] = set()
         self._undecided: dict[Rule, str] = {}
@@ -74,7 +85,7 @@ class Matcher:
         """A list that would find only one ICD era's cases is refused, and so is a vital one that matches nothing."""
         under = self._design.codes_under(items)
         codes = plain_codes(under)
-        if codes and ONE_ERA not in under and (missed := missed_era(self._codes, codes, self._terms)):
+        if codes and ONE_ERA not in under and (missed := self._missed_era(codes)):
             raise InputError(
                 f"--{option} names codes of one ICD era, and the claims also have the other's for the same condition: "
                 f"{listing(missed, 'and')}. Add that era's codes, or {ONE_ERA} if they are not wanted."
@@ -84,6 +95,38 @@ class Matcher:
         if unmatched := [code for code in codes if self.codes_matching([code]).is_empty()]:
             log.warning("No code in the claims matches %s (in --%s).", listing(unmatched, "or"), option)
 
+    def _missed_era(self, codes: Sequence[str]) -> list[str]:
+        """A row that is coded in both eras is not missed."""
+        missed = missed_era(self._codes, codes, self._terms)
+        if not missed or "is_alias" not in self._available:
+            return missed
+        found, others = (
+            self._entries.join(chosen.lazy().select("code_id", "code"), on="code_id")
+            for chosen in (self.codes_matching(codes), self._codes.filter(pl.col("code").is_in(missed)))
+        )
+        lost = others.join(found, on=["file", "row"], how="anti").select(pl.col("code").unique().sort())
+        return lost.collect(engine="streaming")["code"].to_list()
+
+    def _passed_units(self, name: str, rule: Rule) -> dict[str, int]:
+        """The readings in each unit that no rule of the definition covers."""
+        limited = [other.unit for other in self._design.definitions[name] if other.unit and other.codes == rule.codes]
+        return {
+            unit: count
+            for (counted, unit), count in sorted(self._readings.items(), key=lambda item: item[0][1])
+            if counted == rule and not any(_same_unit(unit, covered) for covered in limited)
+        }
+
+    def refuse_passed_units(self, outcome: Sequence[str]) -> None:
+        """Whoever was measured in another unit would be a control, whatever the result."""
+        for name, _, rule in self._design.rules(outcome):
+            passed = {unit: count for unit, count in self._passed_units(name, rule).items() if unit}
+            total = sum(count for (counted, _), count in self._readings.items() if counted == rule)
+            if sum(passed.values()) > _TOLERATED_UNITS * total:
+                raise InputError(
+                    f"@{name} has a limit in {rule.unit}, and passes over readings in {listing(list(passed), 'and')}. "
+                    "Add a rule with the same codes for each unit."
+                )
+
     def report(self, items: Sequence[str]) -> None:
         """Once every shard is done: the rules that nobody met, and those that some claims could not be held to."""
         for name, number, rule in self._design.rules(items):
@@ -92,8 +135,7 @@ class Matcher:
                 log.warning("%s matches nothing: no patient meets it.", where)
             if rule in self._undecided:
                 log.warning("%s passes over claims that have its codes but no %s.", where, self._undecided[rule])
-            passed = [unit for unit in self._units(rule) if _unit_key(unit) != _unit_key(rule.unit or unit)]
-            if others := [unit or "no unit" for unit in passed]:
+            if others := [unit or "no unit" for unit in self._passed_units(name, rule)]:
                 log.warning("%s is in %s, and passes over readings in %s.", where, rule.unit, listing(others, "and"))
 
     def moments(self, items: Sequence[str], claims: pl.DataFrame, as_outcome: bool = False) -> pl.DataFrame:
@@ -112,8 +154,14 @@ class Matcher:
 
     def _meets_rule(self, rule: Rule, claims: pl.DataFrame) -> pl.Series:
         meets = self._meets(rule.codes, claims)
+        if rule.unit:
+            readings = claims.select("code_id").filter(meets).join(self._codes, on="code_id")
+            counts = dict(readings["unit"].value_counts().rows())
+            self._readings.update({(rule, unit): count for unit, count in counts.items()})
+            in_unit = self._codes.filter(pl.col("unit").is_in([unit for unit in counts if _same_unit(unit, rule.unit)]))
+            meets &= claims["code_id"].is_in(in_unit["code_id"].implode()).fill_null(False)
         if rule.limits:
-            self._refuse_two_scales(rule, claims.filter(meets))
+            _refuse_two_scales(rule, claims["value"].filter(meets))
         for column, test in self._tests(rule):
             if column != "value" and ANY_CODE not in rule.codes and (meets & claims[column].is_null()).any():
                 self._undecided[rule] = column
@@ -127,17 +175,6 @@ class Matcher:
             self._met.add(rule)
         return meets
 
-    def _refuse_two_scales(self, rule: Rule, readings: pl.DataFrame) -> None:
-        readings = readings.filter(
-            test for column, test in [("code_id", pl.lit(True)), *self._tests(rule)] if column == "code_id"
-        )
-        for limit in rule.limits.values():
-            if scales := two_scales(readings["value"].drop_nulls().to_numpy(), limit):
-                raise InputError(
-                    f"The readings of {listing(rule.codes, 'or')} seem to be on two scales, some near {scales[0]:.3g} "
-                    f"and some near {scales[1]:.3g}, so a limit of {limit:g} cannot be applied. Give each its own unit."
-                )
-
     def _tests(self, rule: Rule) -> list[tuple[str, pl.Expr]]:
         tests = []
         if rule.setting:
@@ -146,11 +183,16 @@ class Matcher:
             tests.append(("position", pl.col("position") <= rule.position))
         has_bounds = "comparator" in self._available
         tests += [("value", _keeps_limit(side, limit, has_bounds)) for side, limit in rule.limits.items()]
-        if rule.unit:
-            spellings = [unit for unit in self._units(rule) if _unit_key(unit) == _unit_key(rule.unit)]
-            code_ids = self._codes.filter(pl.col("unit").is_in(spellings))["code_id"]
-            tests.append(("code_id", pl.col("code_id").is_in(code_ids.implode())))
         return tests
+
+
+def _refuse_two_scales(rule: Rule, values: pl.Series) -> None:
+    for limit in rule.limits.values():
+        if scales := two_scales(values.drop_nulls().to_numpy(), limit):
+            raise InputError(
+                f"The readings of {listing(rule.codes, 'or')} seem to be on two scales, some near {scales[0]:.3g} "
+                f"and some near {scales[1]:.3g}, so a limit of {limit:g} cannot be applied. Give each its own unit."
+            )
 
 
 def _keeps_limit(side: str, limit: float, has_bounds: bool) -> pl.Expr:

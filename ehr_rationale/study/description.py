@@ -1,10 +1,14 @@
 """A study design in plain sentences. Pages import this, so it loads nothing heavy."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from ehr_rationale.settings.base import is_in_hours
 from ehr_rationale.settings.definitions import ANY_CODE, DEATH, ONE_ERA, Rule, named, plain_codes
 from ehr_rationale.settings.design import Design
+
+if TYPE_CHECKING:
+    from ehr_rationale.study.cohort import Cohort
 
 MOST_LISTED = 8
 _YEAR = 365.25
@@ -88,7 +92,7 @@ def _rule(rule: Rule) -> str:
     return " ".join(filter(None, words))
 
 
-def _index(design: Design) -> str:
+def _index(design: Design, cohort: "Cohort") -> str:
     if design.index_time:
         return f"The index date is {design.index_time} for everyone."
     when = "the moment of" if design.has_hours else "the day after"
@@ -96,7 +100,7 @@ def _index(design: Design) -> str:
         return f"A patient has an index date for each record of {_any_of(design.index_codes)}: {when} it."
     if design.index_codes:
         return f"The index date is {when} a patient's first record of {_any_of(design.index_codes)}."
-    return "Index dates, if any, came with the data."
+    return "The index dates came with the data." if cohort.has_index_dates else "There is no index date."
 
 
 def _entry_rules(include: Sequence[str], exclude: Sequence[str], window: str) -> Iterator[str]:
@@ -106,7 +110,7 @@ def _entry_rules(include: Sequence[str], exclude: Sequence[str], window: str) ->
         yield f"Those with {_any_of(exclude)} {window} are left out."
 
 
-def _population(design: Design) -> list[str]:
+def _population(design: Design, cohort: "Cohort") -> list[str]:
     window = f"in {_the_period(design.lookback)} before the index date" if design.lookback else "before the index date"
     sentences = ["Only the people in the list of patients are studied."] if design.only_listed else []
     if design.min_age is not None and design.max_age is not None:
@@ -123,33 +127,35 @@ def _population(design: Design) -> list[str]:
         sentences.append(f"Those who had the outcome {when}{besides} are left out.")
     elif design.outcome not in ((), (DEATH,)):
         sentences.append("Those who had the outcome before stay in the study.")
-    covered = "through the look-back" if design.lookback else "at the index date"
-    sentences.append(
-        f"Where the data has enrolment, patients are enrolled {covered}, "
-        f"with breaks of up to {period(design.enrolment_gap)} bridged."
-    )
-    return [*sentences, "Nobody known to be unborn or dead at the index date is studied."]
+    if "enrolment" in cohort.known:
+        covered = "through the look-back" if design.lookback else "at the index date"
+        sentences.append(
+            f"Patients are enrolled {covered}, with breaks of up to {period(design.enrolment_gap)} bridged."
+        )
+    if "deaths" in cohort.known and cohort.has_index_dates:
+        sentences.append("Those who died before the index date are left out.")
+    return sentences
 
 
-def _history(design: Design) -> list[str]:
+def _history(design: Design, cohort: "Cohort") -> list[str]:
     span = _the_period(design.lookback) if design.lookback else "the whole record"
     gap = f", less the last {period(design.gap).removeprefix('1 ')}" if design.gap else ""
     removed = plain_codes(design.codes_under(design.exclude_codes))
     removal = [f"Codes under {listing(removed, 'and')} are taken out of it."] if removed else []
-    return [f"The history is {span} before the index date{gap}.", *removal]
+    return [f"The history is {span}{' before the index date' * cohort.has_index_dates}{gap}.", *removal]
 
 
-def _outcome(design: Design, has_follow_up: bool) -> list[str]:
+def _outcome(design: Design, cohort: "Cohort") -> list[str]:
     if design.horizon is None:
         return ["The labels came with the data."]
     what = _any_of(design.outcome) if design.outcome else "the event given with the data"
     sentences = [f"The outcome is {what} within {period(design.horizon)} from the index date."]
-    if design.outcome not in ((), (DEATH,)):
+    if design.outcome not in ((), (DEATH,)) and "stays" in cohort.known:
         sentences.append(
             "A hospital stay counts as an outcome from its first day, where that is known. "
             "Those who are in such a stay at the index date are left out."
         )
-    if not has_follow_up:
+    if "followup_days" not in cohort.examples.columns:
         return [*sentences, "Those without the outcome who were not followed that long are left out."]
     competing = "" if design.counts_death else " Death without the outcome, where recorded, is a competing event."
     return [*sentences, f"People lost to follow-up count for the time they were seen.{competing}"]
@@ -160,12 +166,12 @@ def _definitions(design: Design) -> list[str]:
     return [f'"{_spoken(name)}" means {"; or ".join(map(_rule, design.definitions[name]))}.' for name in names]
 
 
-def describe_study(design: Design, has_follow_up: bool = True) -> dict[str, list[str]]:
+def describe_study(design: Design, cohort: "Cohort") -> dict[str, list[str]]:
     """Sentences under the headings Population, History, Outcome and Definitions. They hold users' text, unescaped."""
     sections = {
-        "Population": [_index(design), *_population(design)],
-        "History": _history(design),
-        "Outcome": _outcome(design, has_follow_up),
+        "Population": [_index(design, cohort), *_population(design, cohort)],
+        "History": _history(design, cohort),
+        "Outcome": _outcome(design, cohort),
         "Definitions": _definitions(design),
     }
     return {heading: sentences for heading, sentences in sections.items() if sentences}

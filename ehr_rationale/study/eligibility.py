@@ -162,6 +162,8 @@ class Eligibility:
         if not purpose.keeps_outsiders:
             lists = [self._index, self._outcome, *(window.items for window in (*self._include, *self._exclude))]
             self._matcher.report([item for items in lists for item in items])
+        if purpose.makes_labels:
+            self._matcher.refuse_passed_units(self._outcome)
         if purpose.makes_labels and not self._has_outcome:
             raise InputError(f"Nobody meets --outcome {listing(self._outcome, 'or')}. Check its definition.")
         if purpose.makes_labels and self._design.washout_days is None and self.losses[flow.PREVALENT] > len(kept):

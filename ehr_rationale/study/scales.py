@@ -4,11 +4,12 @@ import numpy as np
 
 from ehr_rationale.arrays import Array
 
-# Kilograms and pounds; inches and centimetres; powers of ten; and mg/dL against SI units for calcium, bilirubin,
-# glucose, cholesterol and creatinine.
-_FACTORS = np.array([2.2, 2.54, 10, 100, 1000, 4, 17.1, 18, 38.7, 88.4])
+# Powers of ten, and mg/dL against SI units for bilirubin, glucose, cholesterol and creatinine. Groups that lie only a
+# small factor apart, as kilograms and pounds do, cannot be told from the sick and the well.
+_FACTORS = (10, 100, 1000, 17.1, 18, 38.7, 88.4)
+_BODY_CELSIUS = (30, 45)
 _TOLERANCE = 0.2
-_FEWEST_READINGS, _LEAST_SHARE = 3, 0.01  # on each scale
+_FEWEST_VALUES, _LEAST_SHARE = 3, 0.01  # on each scale
 
 
 def two_scales(values: Array, limit: float) -> tuple[float, float] | None:
@@ -17,16 +18,18 @@ def two_scales(values: Array, limit: float) -> tuple[float, float] | None:
     The sick and the well may form two groups too, but a limit then lies between them.
     """
     logs = np.sort(np.log(values[values > 0]))
-    fewest = max(_FEWEST_READINGS, int(_LEAST_SHARE * len(logs)))
+    fewest = max(_FEWEST_VALUES, int(_LEAST_SHARE * len(logs)))
     if len(logs) < 2 * fewest or limit <= 0:
         return None
     reach = max(fewest // 4, 1)
     cuts = np.arange(fewest, len(logs) - fewest + 1)
     gaps = logs[cuts + reach - 1] - logs[cuts - reach]
     cut = cuts[gaps.argmax()]
+    if min(len(np.unique(group)) for group in (logs[:cut], logs[cut:])) < _FEWEST_VALUES:
+        return None
     low, high = np.median(logs[:cut]), np.median(logs[cut:])
     celsius = np.exp(low)
-    conversions = np.r_[_FACTORS, 1.8 + 32 / celsius]
+    conversions = (*_FACTORS, 1.8 + 32 / celsius) if _BODY_CELSIUS[0] < celsius < _BODY_CELSIUS[1] else _FACTORS
     is_conversion = (abs(high - low - np.log(conversions)) < _TOLERANCE).any()
     are_apart = gaps.max() > (high - low) / 3
     is_near_one = min(abs(np.log(limit) - low), abs(np.log(limit) - high)) < (high - low) / 4

@@ -8,7 +8,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
-from ehr_rationale.reading.records import LAST_DAY
+from ehr_rationale.reading.records import FIRST_DAY, LAST_DAY
 from ehr_rationale.settings.definitions import plain_codes
 from ehr_rationale.study import data_end, flow, windows
 from ehr_rationale.study.definitions import Matcher
@@ -41,6 +41,7 @@ class View:
     spans: pl.DataFrame | None  # of enrolment, merged
     end: dt.date = LAST_DAY
     is_shifted: bool = False
+    last_past_day: dt.date = FIRST_DAY  # of the entries. It can only refuse a cohort, and never changes one
     assumptions: tuple[str, ...] = ()
 
     @classmethod
@@ -73,7 +74,8 @@ class View:
                 "The data have no enrolment, so everyone is taken to be followed until death or the end of the data. "
                 "If people left unseen, the risks are too low."
             )
-        return cls(purpose, spans, design.data_end or complete, assumptions=tuple(filter(None, assumptions)))
+        past = data_end.last_day(days.filter(pl.col("date") <= dt.date.today()), spans=None)
+        return cls(purpose, spans, design.data_end or complete, False, past, tuple(filter(None, assumptions)))
 
     def with_moments(self, examples: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
         """`died_at`, `covered_to` by enrolment, and `seen_to` by everything."""
@@ -110,11 +112,21 @@ class View:
                 f"last stay. That is short of the --horizon for {counted(lost, 'patient')}, and those who are seen "
                 "for longer are the sicker ones. Choose a shorter horizon, or give --enrolment."
             )
+        self._check_reach(kept, follow_up, horizon)
+
+    def _check_reach(self, kept: pl.DataFrame, follow_up: FollowUp, horizon: float) -> None:
+        """Even `prepare` refuses where the labels would hang on a doubtful guess at the end of the data."""
+        problem = f"Nobody is followed for the whole --horizon of {period(horizon)}."
+        advice = "Choose a shorter horizon or an earlier index date."
+        if self.purpose.makes_labels and not self.purpose.design.data_end and not self.is_shifted:
+            first, last = (windows.last_day_of(cutoff, horizon) for cutoff in kept["cutoff"].sort()[[0, -1]])
+            if last > self.last_past_day and self.end > dt.date.today():
+                raise InputError(f"The files run to {self.end}, which is yet to come. Give --data-end.")
+            if first > self.end and not follow_up.reaches(horizon):
+                raise InputError(
+                    f"{problem} The data are complete only to {self.end}; if not, give --data-end. {advice}"
+                )
         if not follow_up.reaches(horizon):
-            problem = f"Nobody is followed for the whole --horizon of {period(horizon)}."
-            advice = "Choose a shorter horizon or an earlier index date."
-            if self.purpose.makes_labels and not self.purpose.design.data_end:
-                advice = f"The data are complete only to {self.end}; if that is not so, give --data-end. {advice}"
             if self.purpose.needs_labels:
                 raise InputError(f"{problem} {advice}")
             log.warning("%s %s", problem, advice)

@@ -7,6 +7,7 @@ With cutoff C, the history is [C - lookback, C - gap) and the outcome counts in 
 `examples` has `patient` and `cutoff`, and is sorted by both. `met` is from `Matcher.moments`.
 """
 
+import datetime as dt
 from typing import Literal
 
 import numpy as np
@@ -32,6 +33,10 @@ def day_of(moment: pl.Expr) -> pl.Expr:
 
 def end_of(day: pl.Expr) -> pl.Expr:
     return (day.cast(pl.Int64) + 1) * DAY - 1
+
+
+def last_day_of(cutoff: int, horizon: float) -> dt.date:
+    return dt.date(1970, 1, 1) + dt.timedelta(microseconds=cutoff + span(horizon) - 1)
 
 
 def _moment(frame: pl.DataFrame, date: str, time: str) -> pl.Expr:

@@ -1,5 +1,6 @@
 """What a study says when its rules and the data do not fit, and dates that cannot be right."""
 
+import re
 from contextlib import nullcontext
 
 import numpy as np
@@ -125,14 +126,36 @@ def test_an_outcome_with_a_placeholder_date_is_not_prevalent(caplog):
     assert "placeholder or before birth: 2" in caplog.text
 
 
-@pytest.mark.parametrize("stray", ["2099-12-31", "2026-06-30"])
-def test_a_stray_date_does_not_end_the_data(stray, caplog):
-    assert by_patient(prepare(table(f"{CLAIMS} c,{stray},R05"), **ONSET | {"data_end": None})) == {
-        "a": 1,
-        "b": None,
-        "c": None,
-    }
-    assert "taken to end on 2021-02-14" in caplog.text
+@pytest.mark.parametrize(
+    ("strays", "message"),
+    [
+        ("c,2099-12-31,R05", "complete only to 2021-02-14"),
+        ("c,2026-06-30,R05", "complete only to 2021-02-14"),
+        ("b,2077-01-05,R05 c,2079-03-04,R05", "yet to come"),
+    ],
+)
+def test_a_stray_date_makes_nobody_a_control(strays, message):
+    with pytest.raises(InputError, match=f"{message}.*--data-end"):
+        prepare(table(f"{CLAIMS} {strays}"), **ONSET | {"data_end": None})
+
+
+def test_labels_keep_their_own_index_dates():
+    claims = table(CLAIMS).with_columns(index_date=pl.lit("2021-01-01"), label=pl.col("patient_id") == "a")
+    for later in ({"index_date": "2021-06-01"}, {"index_codes": "I50"}):
+        with pytest.raises(InputError, match="index dates of their own"):
+            Claims(claims).read(resolve(later), Flow(), needs_labels=True)
+
+
+def test_an_outcome_needs_a_limit_in_each_of_its_units(caplog):
+    labs = table("patient_id,date,code,value,unit a,2021-02-01,glucose,200,mg/dL b,2021-02-01,glucose,11,mmol/L")
+    labs, rule = labs.with_columns(code_system=pl.lit("LAB")), {"codes": "glucose", "above": 126, "unit": "mg/dL"}
+    study = ONSET | {"outcome": "@high"}
+    with pytest.raises(InputError, match="readings in mmol/L"):
+        prepare(labs, **study, definitions={"high": rule})
+    caplog.clear()
+    both = [rule, rule | {"above": 7, "unit": "mmol/L"}]
+    assert by_patient(prepare(labs, **study, definitions={"high": both})) == {"a": 1, "b": 1}
+    assert "passes over" not in caplog.text
 
 
 def test_follow_up_columns_make_the_label():
@@ -191,7 +214,9 @@ def test_many_index_dates_are_cut_into_small_shards_up_to_a_limit(monkeypatch):
 def test_the_study_in_words():
     rules = {"heart_failure": {"codes": "I50", "setting": "outpatient", "count": 2, "apart": 30}}
     design = resolve({"outcome": "@heart_failure", "horizon": 1826, "min_age": 65, "definitions": rules}).design
-    said = " ".join(sentence for sentences in describe_study(design).values() for sentence in sentences)
+    cohort = Claims(table(CLAIMS)).read(resolve(ONSET), Flow())
+    said = " ".join(sentence for sentences in describe_study(design, cohort).values() for sentence in sentences)
+    assert not re.search("enrol|stay|died", said)
     for words in ("65 or older", "heart failure within 5 years", "2 outpatient claims at least 30 days apart"):
         assert words in said
     names = [

@@ -7,12 +7,11 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab.eras import equivalent
 from ehr_rationale.vocab.systems import COVARIATE, KEY, Code
 
-# The usual floor for publishing a count of patients.
-MIN_PATIENTS = 11
 MAX_CODES = 20_000
 
 
@@ -23,7 +22,7 @@ def _indicators(rows: Sequence[Sequence[int]], width: int) -> sparse.csr_array:
 
 
 @dataclass(frozen=True)
-class Histories:
+class Presence:
     """A node is a code as a model reads it, or one of that code's ancestors."""
 
     cohort: Cohort
@@ -31,7 +30,7 @@ class Histories:
     paths: list[list[int]]  # for each of the cohort's codes, its nodes, nearest first
 
     @classmethod
-    def of(cls, cohort: Cohort) -> "Histories":
+    def of(cls, cohort: Cohort) -> "Presence":
         numbers: dict[Code, int] = {}
         paths = []
         for recorded in cohort.codes.select(KEY).iter_rows():
@@ -40,13 +39,13 @@ class Histories:
             paths.append([numbers.setdefault(node, len(numbers)) for node in path])
         return cls(cohort, list(numbers), paths)
 
-    def common(self) -> "Histories":
+    def common(self) -> "Presence":
         """Only the nodes that enough patients have, the commonest first."""
         patients = np.zeros(len(self.nodes))
         for block in self.with_ancestors():
             patients += block.sum(axis=0)
         order = np.argsort(-patients, kind="stable")[:MAX_CODES]
-        kept = {int(node): number for number, node in enumerate(order[patients[order] >= MIN_PATIENTS])}
+        kept = {int(node): number for number, node in enumerate(order[patients[order] >= MIN_PEOPLE])}
         paths = [[kept[node] for node in path if node in kept] for path in self.paths]
         return replace(self, nodes=[self.nodes[node] for node in kept], paths=paths)
 
@@ -61,7 +60,7 @@ class Histories:
         return (block @ read_as for block in self._recorded())
 
     def _recorded(self) -> Iterator[sparse.csr_array]:
-        """A patient with several index dates is one row, and so counts once towards MIN_PATIENTS."""
+        """A patient with several index dates is one row, and so counts once towards MIN_PEOPLE."""
         for part in self.cohort.parts():
             patients = part.examples.select("example", row=pl.col("patient_id").rle_id())
             cells = part.events.select("example", "code_id").join(patients, on="example").select("row", "code_id")
