@@ -13,8 +13,8 @@ from ehr_rationale.model.glance import has_signal
 from ehr_rationale.observer import Observer
 from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.settings.training import NO_ENCODER, Training
-from ehr_rationale.tokens.examples import ID, MOMENT, Examples, Splits, TokenSpace
-from ehr_rationale.tokens.sequences import shares_read
+from ehr_rationale.tokens.examples import ID, Examples, Splits, TokenSpace
+from ehr_rationale.tokens.sequences import TIME, shares_read
 
 if TYPE_CHECKING:
     from ehr_rationale.networks.training.fitting import FitMethod
@@ -107,7 +107,7 @@ def corrected(
     survey = applied(train.sample(SURVEYED_EXAMPLES))
     rows = _vector_rows(scorecard, survey, unread)
     surveyed = _events(scorecard, rows, survey)
-    if not surveyed.column(MOMENT).any():  # no record has two moments
+    if not surveyed.column(TIME).any():  # no record has two moments
         return Correction()
     most = min(MOST_EXAMPLES, MOST_EVENTS / surveyed.lengths.mean())
     facts = Splits(applied(_thinned(train, most)), applied(_thinned(val, most / 2)))

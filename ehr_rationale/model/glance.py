@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import expit
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.tokens.examples import ID, MOMENT, READING, Examples, Splits, ranges
-from ehr_rationale.tokens.sequences import AGO, EARLIER, SINCE, UNTIL, shares_read
+from ehr_rationale.tokens.examples import ID, Examples, Splits, ranges
+from ehr_rationale.tokens.sequences import AGO, EARLIER, LEVEL, SINCE, TIME, UNTIL, shares_read
 
 BANDS = 4  # into which an interval or a reading is cut
 ORDERED_FACTS = 8  # of one example
@@ -38,7 +38,7 @@ def _of_events(events: Examples, facts: Array, size: int, cuts: dict[str, Array]
 def _of_order(events: Examples, facts: Array, size: int, marks: Array) -> Iterator[Traits]:
     """Two and three facts in the order of their marked events."""
     owners = events.owners()[marks]
-    order, counts = np.lexsort((events.column(MOMENT)[marks], owners)), np.bincount(owners, minlength=len(events))
+    order, counts = np.lexsort((events.column(TIME)[marks], owners)), np.bincount(owners, minlength=len(events))
     grid = np.zeros((len(events), max(counts.max(), ORDERED_FACTS)), np.int32)
     grid[owners, ranges(np.zeros_like(counts), counts)] = facts[marks][order]
     for length in (2, 3):
@@ -72,7 +72,7 @@ def _errors(events: Examples) -> tuple[Array, Array]:
 def has_signal(splits: Splits, rows: Array) -> bool:
     """`splits` are events, and `rows` [ids] number their facts."""
     train, val = splits
-    cuts = {name: _cuts(train.column(name)) for name in (AGO, READING, SINCE)}
+    cuts = {name: _cuts(train.column(name)) for name in (AGO, LEVEL, SINCE)}
     (errors, variances), guesses = _errors(train), np.zeros(len(val))
     for (owners, traits), (val_owners, val_traits) in zip(*(_traits(part, rows, cuts) for part in splits), strict=True):
         size = max(traits.max(initial=0), val_traits.max(initial=0)) + 1

@@ -11,8 +11,6 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.tokens.examples import (
     COUNT,
     ID,
-    MOMENT,
-    READING,
     RECENCY,
     UNKNOWN,
     Examples,
@@ -23,6 +21,9 @@ from ehr_rationale.tokens.examples import (
 # The logarithm of one plus the hours to the index time, since the fact's previous event, and until its next.
 # Each is NaN where there is no such thing.
 INTERVALS = AGO, SINCE, UNTIL = "ago", "since", "until"
+# In hours from the newest event that is read. Only differences are used, and small numbers keep those exact.
+TIME = "time"
+LEVEL = "level"  # its reading as a normal score, or NaN
 EARLIER = "earlier"  # how many of its fact's events came before
 # What the scorecard gives the event's fact, in log odds, and the bounds that a correction must keep that within.
 SHARE, FLOOR, CEILING = "share", "floor", "ceiling"
@@ -53,17 +54,14 @@ def sequences(facts: Examples, chosen: Array, **per_fact: Array) -> Examples:
     since = np.where(is_first, np.nan, _interval(np.diff(moments, prepend=0)))
     has_index = facts.column(RECENCY)[tokens] != UNKNOWN
     features = {AGO: np.where(has_index, _interval(moments), np.nan), SINCE: since, UNTIL: np.roll(since, -1)}
-    features |= {EARLIER: earlier, COUNT: counts[tokens], READING: readings}
+    features |= {EARLIER: earlier, COUNT: counts[tokens], LEVEL: readings}
     features |= {name: values[tokens] for name, values in per_fact.items()}
 
     is_read = is_first | (counts[tokens] - earlier <= NEWEST)
     tokens, moments = tokens[is_read], moments[is_read]
     owners, newest = facts.owners()[tokens], np.full(len(facts), -np.inf)
     np.maximum.at(newest, owners, moments)
-    # Only differences between moments are used, and small numbers keep those exact.
-    features = {name: values[is_read] for name, values in features.items()} | {
-        MOMENT: (moments - newest[owners]) / HOUR
-    }
+    features = {name: values[is_read] for name, values in features.items()} | {TIME: (moments - newest[owners]) / HOUR}
     columns = token_columns(facts.column(ID)[tokens], tokens, _ranks(owners, moments), None, **features)
     return replace(facts, event_store=None).with_tokens(columns, np.bincount(owners, minlength=len(facts)))
 

@@ -7,8 +7,6 @@ from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.methods import build_method
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import (
-    MOMENT,
-    READING,
     READINGS,
     SCORE,
     STRENGTH,
@@ -19,7 +17,7 @@ from ehr_rationale.tokens.examples import (
     ranges,
     token_columns,
 )
-from ehr_rationale.tokens.sequences import CEILING, EARLIER, FLOOR, INTERVALS, SHARE
+from ehr_rationale.tokens.sequences import CEILING, EARLIER, FLOOR, INTERVALS, LEVEL, SHARE, TIME
 
 IDS = 30
 SPACE = TokenSpace(classes=2, start=1, wildcard=2, lineage=np.arange(IDS)[:, None], is_measured=np.arange(IDS) > 20)
@@ -42,9 +40,7 @@ def examples(lengths, seed=0, pieces_per_unit=1):
     features = {name: rng.integers(1, 400, len(ids)) for name in TIMING}
     features |= {name: rng.normal(size=len(ids)) * SPACE.is_measured[ids] for name in READINGS}
     features |= {TERM: scores, SCORE: scores, STRENGTH: np.abs(scores)}
-    features |= {
-        name: rng.normal(3, 2, len(ids)) for name in (*INTERVALS, MOMENT, READING)
-    }  # for the default's encoder
+    features |= {name: rng.normal(3, 2, len(ids)) for name in (*INTERVALS, TIME, LEVEL)}  # for the default's encoder
     features |= {EARLIER: places * 0, SHARE: scores, FLOOR: np.minimum(scores, 0), CEILING: np.full(len(ids), 6)}
     tokens = token_columns(ids, units, places, units % 4 == 0, **features)
     return Examples.of(tokens, lengths, np.arange(len(lengths)) % 2, context=rng.normal(size=(len(lengths), 4)))

@@ -14,13 +14,13 @@ from ehr_rationale.networks.bert import Windows, bert_layer
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.encoder import pretrained_encoder
 from ehr_rationale.networks.methods.base import Method, Stage, task_loss
-from ehr_rationale.tokens.examples import CONTEXT, COUNT, MOMENT, READING, Examples, Splits
+from ehr_rationale.tokens.examples import CONTEXT, COUNT, Examples, Splits
 from ehr_rationale.tokens.rationalizer import Selection
-from ehr_rationale.tokens.sequences import AGO, CEILING, EARLIER, FLOOR, SHARE, SINCE, UNTIL
+from ehr_rationale.tokens.sequences import AGO, CEILING, EARLIER, FLOOR, LEVEL, SHARE, SINCE, TIME, UNTIL
 
 HEADS = 4
 # Into how many steps a feature is cut, at its quantiles in training. So the same network suits hours and years.
-STEPS = {AGO: 12, SINCE: 4, UNTIL: 1, READING: 4}
+STEPS = {AGO: 12, SINCE: 4, UNTIL: 1, LEVEL: 4}
 HIDDEN = -1e4  # added to the attention that padding would get
 # On the size of each correction, so that facts which take no part get none; and on going beyond a bound.
 SIZE_PENALTY, OVERSHOOT_PENALTY = 0.001, 0.05
@@ -85,7 +85,7 @@ class GapReader(nn.Module):
         self.distance, self.reach, self.kinship = (nn.Parameter(torch.zeros(HEADS)) for _ in range(3))
 
     def forward(self, states: Tensor, batch: Batch) -> Tensor:
-        moments, units = batch.features[MOMENT], batch.unit_of
+        moments, units = batch.features[TIME], batch.unit_of
         gaps = moments[:, None] - moments[..., None]
         sign, size = gaps.sign(), gaps.abs().log1p() / 3 - 2
         relations = torch.stack([sign, size, sign * size, units[:, None] == units[..., None]], 1).flatten(2)
