@@ -107,4 +107,4 @@ def complete_until(days: pl.DataFrame, spans: pl.DataFrame | None, end: dt.date,
     # A silence of years would otherwise pass for the usual volume.
     last = min(end, days["date"][-1] + dt.timedelta(days=4 * _LAST_DAYS))
     unpaid = _unpaid_days(_daily_rates(days, spans, last), horizon)
-    return last - dt.timedelta(days=unpaid) if unpaid else end
+    return min(last - dt.timedelta(days=unpaid), last_day(days, None)) if unpaid else end

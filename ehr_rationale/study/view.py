@@ -68,6 +68,8 @@ class View:
         # Deaths are not billed, so it is their own volume that counts.
         telling = data_end.volumes(deaths, is_outcome) if is_of_death else days
         complete = data_end.complete_until(telling, spans, last, design.horizon or 0)
+        if not design.data_end and complete == data_end.last_day(days, None):
+            last = complete  # the claims stop at full volume, and enrolment is merely stated beyond them
         assumptions = [_about_the_end(last, complete, design.data_end is not None, len(days) < len(dated))]
         if spans is None and not examples["seen_until"].count():
             assumptions.append(
