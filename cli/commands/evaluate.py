@@ -10,8 +10,8 @@ from ehr_rationale.cli import options
 from ehr_rationale.cli.options import reading, scoring, study
 
 
-def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
-    from ehr_rationale.cli.console import notice
+def show_evaluation(figures: dict[str, Any]) -> None:
+    from ehr_rationale.cli.console import console, notice, plain
     from ehr_rationale.cli.grids import show_table
     from ehr_rationale.reports import evaluation_tables as tables
 
@@ -20,8 +20,9 @@ def show_evaluation(figures: dict[str, Any], briefly: bool = False) -> None:
     elif "macro_f1" in figures:
         show_table(tables.text_evaluation(figures))
     else:
-        main = (tables.dropped, tables.rationales, tables.discrimination)
-        for table in [table(figures) for table in main] if briefly else tables.evaluation(figures):
+        for caution in figures["cautions"]:
+            console().print(plain(caution, "bold yellow"), end="\n\n")
+        for table in tables.evaluation(figures):
             show_table(table)
 
 

@@ -1,6 +1,6 @@
 """`ehr-rat train`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,34 @@ from ehr_rationale.cli import options
 from ehr_rationale.cli.commands.evaluate import show_evaluation
 from ehr_rationale.cli.commands.prepare import where_lost
 from ehr_rationale.cli.options import model, reading, study
+
+if TYPE_CHECKING:
+    from ehr_rationale.runs.run import Run
+
+
+def _summarise(run: "Run") -> None:
+    """What a newcomer needs. `evaluate` has the rest."""
+    from ehr_rationale.cli.console import console, plain
+    from ehr_rationale.cli.grids import show_table
+    from ehr_rationale.model.cautions import cautions
+    from ehr_rationale.reports import evaluation_tables, model_notes
+    from ehr_rationale.reports.verdicts import audit_verdict
+
+    figures = ehr_rationale.evaluate(run)
+    if run.card.kind == "text":
+        show_evaluation(figures)
+        return
+    for caution in cautions(run.card):
+        console().print(plain(caution, "bold yellow"), end="\n\n")
+    if figures["examples"]:
+        show_table(evaluation_tables.discrimination(figures))
+    else:
+        show_evaluation(figures)
+    for table in (model_notes.courses(run), evaluation_tables.dropped(figures), model_notes.assumptions(run)):
+        show_table(table)
+    notes = [*model_notes.pages(run, figures), *model_notes.encoder(run), *model_notes.review(run)]
+    for sentence in filter(None, [*notes, audit_verdict(figures), *model_notes.study_size(figures)]):
+        console().print(plain(sentence))
 
 
 @click.command()
@@ -29,5 +57,6 @@ def train(**arguments: Any) -> None:
     with progress() as observer:
         run = ehr_rationale.train(**arguments, observer=observer)
     if is_main_process():
-        show_evaluation(ehr_rationale.evaluate(run), briefly=True)
-        notice(f"Saved the run in {run}." + where_lost(Run.open(run).summary.get("flow", []), run / LOST_ROWS))
+        opened = Run.open(run)
+        _summarise(opened)
+        notice(f"Saved the run in {run}." + where_lost(opened.summary.get("flow", []), run / LOST_ROWS))

@@ -21,6 +21,7 @@ from ehr_rationale.model.fitting import AUDIT_EXAMPLES, Fit, check_marks, fit
 from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.observer import Observer
+from ehr_rationale.privacy import floored_flow
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Input
 from ehr_rationale.run_files import COHORT, CONFIRMED, LOST_ROWS, MODEL, PREDICTIONS
@@ -70,7 +71,7 @@ def train_on_claims(
     observer.begin("Comparing with the rivals")
     _save_comparisons(done, space.path)
     return done.model, {
-        "flow": cohort.flow,
+        "flow": floored_flow(cohort.flow),
         "leaks": asdict(vetted.leaks),
         **_faithfulness(done),
         "history": done.history,

@@ -11,8 +11,9 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.drivers.headings import LEVELS
 from ehr_rationale.evaluation.drivers.reasons import Reasons
 from ehr_rationale.evaluation.drivers.table import driver_table
-from ehr_rationale.evaluation.scored import MIN_COUNT, Scored
+from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.observer import log
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.wording import warn_of_faults
 from ehr_rationale.runs.run import Run
 
@@ -28,7 +29,7 @@ def drivers(
     enrolment: "Inputs | None" = None,
     split: str | None = None,
     by: str = "code",
-    min_count: int = MIN_COUNT,
+    min_count: int = MIN_PEOPLE,
     top: int | None = None,
     **options: Any,
 ) -> pl.DataFrame:
@@ -47,7 +48,7 @@ def drivers(
     return table if top is None else table.head(top)
 
 
-def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_COUNT) -> pl.DataFrame:
+def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_PEOPLE) -> pl.DataFrame:
     """`scored` is an external cohort, or else the run's test split, and then the run's whole cohort is described."""
     cohort, predicted = scored.cohort, scored.scores
     if not scored.is_external:

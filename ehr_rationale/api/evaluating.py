@@ -14,9 +14,12 @@ from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weight
 from ehr_rationale.evaluation.folds import BY_PATIENT
 from ehr_rationale.evaluation.performance import evaluation
 from ehr_rationale.evaluation.results import public
-from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS, MIN_COUNT, Scored
-from ehr_rationale.evaluation.shortcuts import shortcuts
+from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS, Scored, left_early
+from ehr_rationale.evaluation.study_size import StudySize, study_size
+from ehr_rationale.facts.vocabulary import FACT
+from ehr_rationale.model.cautions import cautions
 from ehr_rationale.observer import Observer, log
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
 from ehr_rationale.run_files import BASELINES
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    run: Path | str | None = None,
+    run: Run | Path | str | None = None,
     *,
     cohort: "Inputs | None" = None,
     patients: "Inputs | None" = None,
@@ -40,7 +43,7 @@ def evaluate(
     text: "Input | None" = None,
     split: str | None = None,
     thresholds: Sequence[float] = (),
-    min_count: int = MIN_COUNT,
+    min_count: int = MIN_PEOPLE,
     folds: int | None = None,
     folds_by: str | None = None,
     rationales: "Input | None" = None,
@@ -66,7 +69,7 @@ def evaluate(
     warn_of_unused({"rationales": rationales}, "it is for the models that --folds fits")
     if text is not None or (cohort is None and opened.card.kind == "text"):
         given = {"cohort": cohort, "patients": patients, "enrolment": enrolment, "thresholds": thresholds}
-        warn_of_unused(given | {"min_count": min_count != MIN_COUNT}, "it is for claims, not text")
+        warn_of_unused(given | {"min_count": min_count != MIN_PEOPLE}, "it is for claims, not text")
         return _saved_text_figures(opened, split, options) if text is None else _on_text(opened, text, split, options)
     claims = claims_given(opened, cohort, patients, enrolment, options)
     return figures_of(opened, scored_patients(opened, claims, split, options), thresholds, min_count)
@@ -99,28 +102,35 @@ def scored_patients(
     cohort = run.cohort.where(split=split)
     predicted = run.predictions().filter(pl.lit(run.cohort.examples["split"] == split)).collect()
     is_saved = split == TEST and (run.path / BASELINES).exists()
-    baselines = read_baselines(run) if is_saved else baselines_for(run, _model(run), cohort)
+    baselines = read_baselines(run) if is_saved else baselines_for(run, run.model, cohort)
     return Scored.of(cohort, predicted, baselines, run.card, split, read_validation_aucs(run.model_folder))
 
 
 def figures_of(
-    run: Run, scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_COUNT
+    run: Run, scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_PEOPLE
 ) -> dict[str, Any]:
     check_thresholds(thresholds)
     figures: dict[str, Any] = {"auc": None, "examples": 0, "split": scored.split}
     if len(scored.scores):
         found = evaluation(scored, thresholds, min_count)
         figures = public(found) | {"verdict": rival_verdict(found)}
-    figures["dropped"] = [] if scored.split == FOLDS else shortcuts(run.card, run.tokenizer.vocabulary)
+    names = run.tokenizer.vocabulary.table.select(*FACT, "description")
+    dropped = () if scored.split == FOLDS else run.card.dropped
+    figures["dropped"] = [names.row(fact.token, named=True) | {"effects": dict(fact.effects)} for fact in dropped]
+    figures |= {"cautions": cautions(run.card), "assumptions": list(run.card.assumptions)}
     if scored.is_external:
         return figures | {"shift": shift(run, scored, min_count)}
-    audits = {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}
-    return figures | audits | (_faithfulness(run) if scored.split == TEST else {})
+    figures |= {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}
+    if scored.split == TEST and (found := run.summary.get("faithfulness")):
+        figures["faithfulness"] = found
+    return figures | {"sample_size": public(_study_size(run))}
 
 
-def _faithfulness(run: Run) -> dict[str, Any]:
-    """As found in training."""
-    return {"faithfulness": found} if (found := run.summary.get("faithfulness")) else {}
+def _study_size(run: Run) -> StudySize | None:
+    people = run.cohort.examples
+    is_seen = ~left_early(people, run.card.settings.design)
+    scores = people.with_columns(run.predictions().select("risk").collect()["risk"], weight=is_seen.cast(pl.Float64))
+    return study_size(scores, run.card, len(run.tokenizer.vocabulary), run.scorecard)
 
 
 def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
@@ -132,17 +142,11 @@ def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
     return baseline_scores(cohort, rival_risks(run, model, cohort, examples), weights)
 
 
-def _model(run: Run) -> "Model":
-    from ehr_rationale.runs.models import load_model
-
-    return load_model(run.model_folder)
-
-
 def _external(run: Run, claims: "Claims", split: str | None, options: Mapping[str, Any]) -> Scored:
     from ehr_rationale.model.predictions import predictions
     from ehr_rationale.reading.scratch import Scratch
 
-    model = _model(run)
+    model = run.model
     cohort = claims.read_for(
         run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
     )
@@ -180,7 +184,7 @@ def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any])
 def _on_text(run: Run, text: "Input", split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     from ehr_rationale.api.text_scoring import as_asked, documents_for, require_labels, results
 
-    model = as_asked(_model(run), options)
+    model = as_asked(run.model, options)
     is_folder = isinstance(text, str | os.PathLike) and Path(text).is_dir()
     documents = documents_for(model, text, split or (TEST if is_folder else None))
     require_labels(documents)

@@ -10,9 +10,9 @@ from ehr_rationale.api.evaluating import claims_given, figures_of, scored_patien
 from ehr_rationale.api.explaining import page_of
 from ehr_rationale.api.scoring_options import warn_of_unused
 from ehr_rationale.errors import InputError
-from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import check_output
 from ehr_rationale.files import write_text
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.runs.run import Run
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def report(
     split: str | None = None,
     include: Sequence[str] = (),
     thresholds: Sequence[float] = (),
-    min_count: int = MIN_COUNT,
+    min_count: int = MIN_PEOPLE,
     **options: Any,
 ) -> Path:
     """Write the report on the run's test split or, as an external validation, on a labelled `cohort`.

@@ -6,24 +6,36 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.evaluation.results import Decile, Evaluation, Necessity, Performance, Rationales, Rival, Subgroup
+from ehr_rationale.evaluation.results import (
+    Decile,
+    Equity,
+    Evaluation,
+    Necessity,
+    Performance,
+    Rationales,
+    Rival,
+    Subgroup,
+)
 from ehr_rationale.evaluation.scored import (
     CASE_PATIENTS,
     CONTROL_PATIENTS,
     FOLD,
     FOLDS,
-    MIN_COUNT,
     PATIENTS,
     SMALLER_CLASS,
     Scored,
     bootstrap,
+    patient_numbers,
+    weighted_mean,
 )
 from ehr_rationale.metrics.calibration import Calibration, Flagging, at_thresholds, calibration
 from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
 from ehr_rationale.metrics.incidence import aalen_johansen
-from ehr_rationale.risk.censoring import LEFT, OUTCOME, FollowUp
+from ehr_rationale.metrics.shares import Estimate, gap, share
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.rivals.names import CODE_COUNT
 from ehr_rationale.study.cohort import GROUP_PREFIX, shown_name
+from ehr_rationale.study.follow_up import LEFT, OUTCOME, FollowUp
 
 AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")
 MAX_SUBGROUPS, MAX_SITES, SUBGROUP_RESAMPLES = 20, 200, 200
@@ -76,6 +88,26 @@ def _uncounted(found: Performance) -> dict[str, Any]:
     return dict(_rounded(areas), calibration=Calibration(_rounded(found.calibration.slope)))
 
 
+def _outside(column: str, values: Sequence[str]) -> pl.Expr:
+    return ~pl.col(column).is_in(values).fill_null(False)
+
+
+def _share(scores: pl.DataFrame, flags: pl.Expr) -> Estimate:
+    return share(scores.select(flags).to_series().to_numpy(), scores["weight"].to_numpy(), patient_numbers(scores))
+
+
+def _equity(scores: pl.DataFrame, members: pl.Expr, threshold: float, is_pooled: bool, min_count: int) -> Equity:
+    group, others, is_found = scores.filter(members), scores.filter(~members), pl.col("risk") >= threshold
+    observed, expected = _share(group, pl.col("label")), weighted_mean(group, "risk")
+    sensitivity, difference = _share(group.filter(label=1), is_found), None
+    if others.select(SMALLER_CLASS).item() >= min_count:
+        difference = gap(sensitivity, _share(others.filter(label=1), is_found))
+    ratio = Estimate(*(rate / expected for rate in observed))
+    return Equity(
+        group["patient_id"].n_unique(), is_pooled, observed.value, expected, ratio, threshold, sensitivity, difference
+    )
+
+
 def _subgroups(
     scores: pl.DataFrame, column: str, rivals: list[str], thresholds: list[float], min_count: int
 ) -> Iterator[Subgroup]:
@@ -87,7 +119,7 @@ def _subgroups(
     parts = {value: part for (value,), part in scores.drop_nulls(column).partition_by(column, as_dict=True).items()}
     shown = [value for value, part in parts.items() if part.select(SMALLER_CLASS).item() >= min_count]
     counted = sorted(shown, key=lambda value: (len(parts[value]), value))
-    rest = scores.filter(~pl.col(column).is_in(counted).fill_null(False))
+    rest = scores.filter(_outside(column, counted))
     if len(rest) and rest.select(SMALLER_CLASS).item() < min_count:
         counted = counted[1:]
     unflagged = [Flagging(threshold) for threshold in thresholds]
@@ -97,17 +129,20 @@ def _subgroups(
         if value in shown:
             found = _performance(part, rivals, thresholds, SUBGROUP_RESAMPLES)
             figures |= vars(found) if value in counted else _uncounted(found)
+            # One that gave up its counts is judged together with the few whom it hides.
+            members = pl.col(column).eq_missing(value) if value in counted else _outside(column, counted)
+            middle = thresholds[(len(thresholds) - 1) // 2]
+            figures["equity"] = _equity(scores, members, middle, value not in counted, min_count)
         if figures["patients"] >= min_count:
             yield Subgroup(group=shown_name(column), value=value, hidden=value not in shown, **figures)
 
 
-def _incidence(group: pl.DataFrame, horizon: int) -> float | None:
+def _incidence(group: pl.DataFrame, horizon: float) -> float | None:
     """None if the last patient in view left early: the curve stops there, short of the horizon's rate."""
-    follow_up = FollowUp(group["followup_days"].to_numpy(), group["event"].to_numpy())
-    days, events = follow_up.days, follow_up.events
-    if follow_up.is_lost(horizon)[days == days.max()].any():
+    follow_up = FollowUp.of(group)
+    if not follow_up.reaches(horizon):
         return None
-    return aalen_johansen(days, events == OUTCOME, events == LEFT, horizon)
+    return aalen_johansen(follow_up.days, follow_up.events == OUTCOME, follow_up.events == LEFT, horizon)
 
 
 def risk_groups(scores: pl.DataFrame, by: str, min_count: int) -> list[pl.DataFrame]:
@@ -125,10 +160,6 @@ def risk_groups(scores: pl.DataFrame, by: str, min_count: int) -> list[pl.DataFr
     if len(groups) > 1 and not is_enough(groups[-1]):
         groups[-2:] = [pl.concat(groups[-2:])]
     return [group for group in groups if group["weight"].sum() > 0]
-
-
-def weighted_mean(group: pl.DataFrame, column: str) -> float:
-    return float(np.average(group[column].to_numpy(), weights=group["weight"].to_numpy()))
 
 
 def _deciles(scored: Scored, min_count: int) -> Iterator[Decile]:
@@ -161,7 +192,7 @@ def _rationales(scores: pl.DataFrame, min_count: int) -> Rationales:
     )
 
 
-def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_COUNT) -> Evaluation:
+def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_PEOPLE) -> Evaluation:
     scores, rivals = scored.scores, scored.rivals
     thresholds = sorted(thresholds) or _default_thresholds(scored.card.outcome.base_rate)
     banded, columns = with_groups(scores.drop("rationale"), scored.cohort.groups)

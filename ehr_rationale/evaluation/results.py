@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ehr_rationale.metrics.calibration import Calibration, Flagging
 from ehr_rationale.metrics.discrimination import Interval
+from ehr_rationale.metrics.shares import Estimate
 from ehr_rationale.rivals.audit import Smuggling
 
 
@@ -42,11 +43,25 @@ class Performance:
     thresholds: list[Flagging]
 
 
+class Equity(NamedTuple):
+    """Whether a group is served as well as everyone else."""
+
+    patients: int
+    is_pooled: bool  # with the groups that are too small to stand alone
+    observed_rate: float
+    expected_rate: float
+    observed_to_expected: Estimate
+    threshold: float
+    sensitivity: Estimate
+    sensitivity_gap: Estimate | None  # less that of all other patients
+
+
 @dataclass(frozen=True, kw_only=True)
 class Subgroup(Performance):
     group: str
     value: str
     hidden: bool = False
+    equity: Equity | None = None
 
 
 class Decile(NamedTuple):

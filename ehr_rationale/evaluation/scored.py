@@ -10,18 +10,29 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import population_weights
 from ehr_rationale.metrics.discrimination import Bootstrap
 from ehr_rationale.model.card import Card
-from ehr_rationale.rivals.names import INCUMBENT, NAMES
+from ehr_rationale.rivals.names import INCUMBENT, NAMES, SCREEN
+from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.follow_up import FollowUp
 
 EXTERNAL, FOLDS = "external", "folds"
 FOLD = "fold"  # the column that names each example's, under FOLDS
-MIN_COUNT = 11  # fewer patients than this could be recognised
 PATIENTS = pl.col("patient_id").n_unique()
 # Someone who left before the horizon has a weight of zero, and is neither.
 IS_CASE, IS_CONTROL = ((pl.col("label") == label) & (pl.col("weight") > 0) for label in (1, 0))
 CASE_PATIENTS, CONTROL_PATIENTS = (pl.col("patient_id").filter(kind).n_unique() for kind in (IS_CASE, IS_CONTROL))
 SMALLER_CLASS = pl.min_horizontal(CASE_PATIENTS, CONTROL_PATIENTS)
 _PREDICTED = pl.exclude("patient_id", "index_date", "outside_study")
+
+
+def left_early(examples: pl.DataFrame, design: Design) -> pl.Series:
+    if not (design.horizon and "followup_days" in examples.columns):
+        return pl.repeat(False, len(examples), eager=True)
+    return pl.Series(FollowUp.of(examples).is_lost(design.horizon))
+
+
+def weighted_mean(group: pl.DataFrame, column: str) -> float:
+    return float(np.average(group[column].to_numpy(), weights=group["weight"].to_numpy()))
 
 
 def patient_numbers(scores: pl.DataFrame) -> Array:
@@ -80,5 +91,6 @@ class Scored:
     @property
     def best(self) -> str | None:
         """The rival that did best on validation. Choosing it on these patients would flatter it."""
-        measured = [name for name in self.rivals if name in self.validation_aucs]
+        # The scorecard on every fact is the model's own, and no rival.
+        measured = [name for name in self.rivals if name in self.validation_aucs and name != SCREEN]
         return max(measured, key=lambda name: self.validation_aucs[name] or 0, default=None)

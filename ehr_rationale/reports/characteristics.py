@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from ehr_rationale.evaluation.performance import with_groups
-from ehr_rationale.reports import tables
+from ehr_rationale.evaluation.scored import left_early
 from ehr_rationale.reports.readings import amount
-from ehr_rationale.reports.tables import Figures, Table
-from ehr_rationale.risk.censoring import FollowUp
+from ehr_rationale.reports.tables import Table
 from ehr_rationale.schema import TEST, TRAIN, VAL
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import shown_name
@@ -20,19 +19,11 @@ _SPREADS = {"age": "Age", "history_codes": "Distinct facts", "followup_days": "D
 Columns = Mapping[str, pl.DataFrame]
 
 
-def left_early(examples: pl.DataFrame, design: Design) -> pl.Series:
-    if not (design.time_to_event and design.horizon and "followup_days" in examples.columns):
-        return pl.repeat(False, len(examples), eager=True)
-    return pl.Series(
-        FollowUp(*(examples[name].to_numpy() for name in ("followup_days", "event"))).is_lost(design.horizon)
-    )
-
-
 def people_of(scores: pl.DataFrame, design: Design) -> pl.DataFrame:
     """A row for each patient: their first index date as a case, or else as a control. `dates` counts them all."""
     seen = pl.when(label=1).then(pl.lit(CASE)).otherwise(pl.lit(CONTROL))
     status = pl.when(left_early(scores, design)).then(pl.lit(LEFT_EARLY)).otherwise(seen)
-    unwanted = ["rationale"] if design.time_to_event else ["rationale", "followup_days"]
+    unwanted = ["rationale"] if design.horizon else ["rationale", "followup_days"]
     rows = scores.drop(unwanted, strict=False).with_columns(status=status, dates=pl.len().over("patient_id"))
     return rows.sort("status", "index_date").unique("patient_id", keep="first", maintain_order=True)
 
@@ -43,19 +34,6 @@ def _outcomes(people: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 def _are_large(parts: Columns, min_count: int) -> bool:
     return all(len(part) >= min_count for part in parts.values())
-
-
-def flow(steps: list[Figures], min_count: int) -> Table:
-    """A few people who were left out are not counted, so the number that they were taken from is a range."""
-    table = tables.flow(steps)
-    of_people = [number for number, step in enumerate(steps) if step["unit"] == "patients"]
-    few = [number for number in of_people if steps[number]["lost"] and 0 < steps[number]["count"] < min_count]
-    for number in few:
-        table.rows[number][1] = f"under {min_count}"
-    if few:
-        known = steps[of_people[0]]["count"] - sum(steps[number]["count"] for number in few)
-        table.rows[of_people[0]][1] = f"{known + len(few):,} to {known + len(few) * (min_count - 1):,}"
-    return table
 
 
 def by_split(people: pl.DataFrame, min_count: int) -> Table:
@@ -73,10 +51,11 @@ def by_split(people: pl.DataFrame, min_count: int) -> Table:
 
 
 def _spread(values: pl.Series, min_count: int) -> str:
-    if values.count() < min_count:
+    """A quantile is some patient's own value, so it is given only with enough others on either side of it."""
+    if values.count() < 2 * min_count:
         return HIDDEN
     middle, low, high = (amount(values.quantile(share) or 0) for share in (0.5, 0.25, 0.75))
-    return f"{middle} ({low} to {high})"
+    return f"{middle} ({low} to {high})" if values.count() >= 4 * min_count else middle
 
 
 def _pooled(columns: Columns, name: str, min_count: int) -> dict[str, list[str]]:

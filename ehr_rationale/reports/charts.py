@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.performance import risk_groups, weighted_mean
-from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored
+from ehr_rationale.evaluation.performance import risk_groups
+from ehr_rationale.evaluation.scored import SMALLER_CLASS, Scored, weighted_mean
 from ehr_rationale.metrics.calibration import at_thresholds
 from ehr_rationale.reports.value_curves import ValueCurve
 from ehr_rationale.reports.wording import printable
@@ -49,10 +49,6 @@ def _sweep(scores: pl.DataFrame, name: str, thresholds: Array) -> pl.DataFrame:
     return pl.DataFrame(found, infer_schema_length=None)
 
 
-def _rate(scores: pl.DataFrame) -> float:
-    return float(np.average(scores["label"], weights=scores["weight"]))
-
-
 def _discrimination(scores: pl.DataFrame, styles: Styles, min_count: int) -> tuple[Any, Any]:
     roc, precision = _axes("False positive rate", "Sensitivity"), _axes("Sensitivity", "Positive predictive value")
     count = int(np.clip(scores.select(SMALLER_CLASS).item() // min_count, 2, POINTS))
@@ -62,7 +58,7 @@ def _discrimination(scores: pl.DataFrame, styles: Styles, min_count: int) -> tup
         roc.plot([*(1 - curve["specificity"]), 0], [*curve["sensitivity"], 0], **style)
         precision.plot(curve["sensitivity"], curve["ppv"], **style)
     roc.plot([0, 1], [0, 1], label="Chance", **_GUIDE)
-    precision.axhline(_rate(scores), label="Outcome rate", **_GUIDE)
+    precision.axhline(weighted_mean(scores, "label"), label="Outcome rate", **_GUIDE)
     precision.set(xlim=(0, 1), ylim=(0, 1))
     return roc, precision
 
@@ -79,7 +75,7 @@ def _calibration(scores: pl.DataFrame, styles: Styles, min_count: int) -> Any:
 
 
 def _decision(scores: pl.DataFrame, styles: Styles) -> Any:
-    axes, rate = _axes("Risk threshold", "Net benefit per 100 patients"), _rate(scores)
+    axes, rate = _axes("Risk threshold", "Net benefit per 100 patients"), weighted_mean(scores, "label")
     thresholds = np.linspace(rate / 10, min(0.9, max(3 * rate, np.quantile(scores["risk"], 0.99))), POINTS)
     for name, style in styles.items():
         curve = _sweep(scores, name, thresholds)

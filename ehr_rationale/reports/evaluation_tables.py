@@ -1,4 +1,4 @@
-"""The tables of `evaluate`, `drivers` and `compare`, which the terminal and the HTML report both show."""
+"""The tables of `evaluate`, which the terminal and the report both show."""
 
 import math
 import statistics
@@ -8,7 +8,7 @@ from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS
 from ehr_rationale.observer import counted
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.verdicts import audit_verdict
-from ehr_rationale.reports.wording import MISSING, figure, percent
+from ehr_rationale.reports.wording import figure, percent
 from ehr_rationale.rivals.names import IN_A_SENTENCE, NAMES
 
 _WHO = {"train": "training", "val": "validation", "test": "test", EXTERNAL: "external", FOLDS: "cross-validated"}
@@ -17,6 +17,7 @@ _FLATTERED = {
     "val": "These patients chose the model's settings and the rivals', which flatters both.",
 }
 _SITE = "site"
+_FAIR_RATIO = 1.1
 
 
 def can_count_cases(figures: Figures) -> bool:
@@ -79,11 +80,6 @@ def deciles(figures: Figures) -> Table:
     )
 
 
-def _threshold_cells(row: Figures) -> list[str]:
-    benefit = None if row["net_benefit"] is None else 100 * row["net_benefit"]
-    return [percent(row["sensitivity"]), percent(row["ppv"]), figure(benefit, spec=".1f")]
-
-
 def _singles_out(row: Figures, patients: int, min_count: int) -> bool:
     """So few are flagged, or not flagged, that the row would tell their outcomes."""
     flagged = row["flagged"] or 0
@@ -91,14 +87,15 @@ def _singles_out(row: Figures, patients: int, min_count: int) -> bool:
 
 
 def thresholds(figures: Figures) -> Table:
+    shares = ("threshold", "flagged", "specificity", "sensitivity", "ppv")
     rows = [
-        [percent(row["threshold"]), percent(row["flagged"]), percent(row["specificity"]), *_threshold_cells(row)]
+        [*(percent(row[name]) for name in shares), f"{100 * row['net_benefit']:z.1f}"]
         for row in figures["thresholds"]
-        if not _singles_out(row, figures["patients"], figures["min_count"])
+        if can_count_cases(figures) and not _singles_out(row, figures["patients"], figures["min_count"])
     ]
     header = ["Risk from", "Flagged", "Specificity", "Sensitivity", "PPV", "Net benefit"]
     note = "Net benefit is true cases found per 100 patients, less weighted false alarms."
-    return Table("Flagging patients", header, rows if can_count_cases(figures) else [], note, 0)
+    return Table("Flagging patients", header, rows, note, 0)
 
 
 def _against_rival(figures: Figures, group: Figures) -> list[str]:
@@ -112,21 +109,66 @@ def _group_note(figures: Figures) -> str:
     return f"{lead}Figures that would reveal a count under {figures['min_count']} are left out."
 
 
+def _named(group: Figures) -> str:
+    return f"{group['group']} {group['value']}"
+
+
 def subgroups(figures: Figures) -> Table:
-    middle = (len(figures["thresholds"]) - 1) // 2
+    rows = [[_named(g), *_against_rival(figures, g)] for g in figures["subgroups"] if g["group"] != _SITE]
+    return Table("Accuracy by group", ["", "AUC (95% interval)", "Lead", "Slope"], rows, _group_note(figures))
 
-    def flagging_in(group: Figures) -> list[str]:
-        row = group["thresholds"][middle]
-        return [MISSING] * 3 if _singles_out(row, group["patients"], figures["min_count"]) else _threshold_cells(row)
 
+def _estimate(found: Figures | None, spec: str, scale: int = 1) -> str:
+    if found is None:
+        return ""
+    return figure(scale * found["value"], [scale * found["low"], scale * found["high"]], spec)
+
+
+def _judged(figures: Figures) -> dict[str, Figures]:
+    groups = (group for group in figures["subgroups"] if group["equity"] and group["group"] != _SITE)
+    return {_named(group) + " and small groups" * group["equity"]["is_pooled"]: group["equity"] for group in groups}
+
+
+def observed_against_expected(figures: Figures) -> Table:
     rows = [
-        [f"{g['group']} {g['value']}", *_against_rival(figures, g), *flagging_in(g)]
-        for g in figures["subgroups"]
-        if g["group"] != _SITE
+        [
+            name,
+            f"{g['patients']:,}",
+            percent(g["observed_rate"]),
+            percent(g["expected_rate"]),
+            _estimate(g["observed_to_expected"], ".2f"),
+        ]
+        for name, g in _judged(figures).items()
     ]
-    flagging = f"The last three are for flagging risks from {percent(figures['thresholds'][middle]['threshold'])}."
-    header = ["", "AUC (95% interval)", "Lead", "Slope", "Sens.", "PPV", "Net benefit"]
-    return Table("By subgroup", header, rows, f"{flagging} {_group_note(figures)}")
+    note = "Expected is the group's mean risk. A ratio above 1 means that the model understates the group's risk."
+    return Table(
+        "Observed against expected, by group",
+        ["", "Patients", "Observed", "Expected", "Ratio (95% interval)"],
+        rows,
+        note,
+    )
+
+
+def sensitivities(figures: Figures) -> Table:
+    groups = _judged(figures)
+    rows = [
+        [name, _estimate(g["sensitivity"], ".0f", 100), _estimate(g["sensitivity_gap"], "+z.0f", 100)]
+        for name, g in groups.items()
+    ]
+    lowest = next((percent(group["threshold"]) for group in groups.values()), "")
+    note = (
+        f"Sensitivity is the share of a group's cases whose risk is {lowest} or more. The gap is from all other "
+        "patients' sensitivity. A group at lower risk has fewer cases flagged even when its risks are right."
+    )
+    return Table("Cases found, by group", ["", "Sensitivity, % (95% interval)", "Gap, points"], rows, note)
+
+
+def inequities(figures: Figures) -> Iterator[str]:
+    """Groups whose risks are clearly off, and by enough to matter."""
+    for name, group in _judged(figures).items():
+        ratio = group["observed_to_expected"]
+        if ratio["low"] > _FAIR_RATIO or ratio["high"] < 1 / _FAIR_RATIO:
+            yield f"For {name}, {percent(group['observed_rate'])} had the outcome where the model expected {percent(group['expected_rate'])}."
 
 
 def _by_part(title: str, figures: Figures, parts: list[Figures], note: str = "") -> Table:
@@ -166,7 +208,7 @@ def dropped(figures: Figures) -> Table:
 def rationales(figures: Figures) -> Table:
     found, audit = figures["rationales"], figures.get("faithfulness", {})
     rows = [
-        ["Codes shown, mean", f"{found['mean_codes']:.2f} of {found['mean_history_codes']:.1f}"],
+        ["Facts shown, mean", f"{found['mean_codes']:.2f} of {found['mean_history_codes']:.1f}"],
         ["Empty rationales", percent(found["empty_share"])],
         ["Log OCPNS (per patient)", f"{found['log_ocpns']:.1f} ({figure(found['log_ocpns_per_patient'])})"],
     ]
@@ -185,7 +227,7 @@ def rationales(figures: Figures) -> Table:
         if smuggling["auditor_whole_auc"] is not None:
             rows.append(["The auditor's AUC on whole histories", figure(smuggling["auditor_whole_auc"])])
         rows.append(["The auditor's AUC on the rationales", figure(smuggling["auditor_auc"])])
-        rows.append(["The predictor's lead over that", figure(smuggling["gap"], smuggling["gap_interval"], "+.3f")])
+        rows.append(["The model's lead over that", figure(smuggling["gap"], smuggling["gap_interval"], "+.3f")])
     return Table("Rationales", ["", ""], rows, audit_verdict(figures) or "")
 
 
@@ -234,7 +276,10 @@ def shift(figures: Figures) -> Table:
         ],
         ["Codes unseen or rare in training", "", percent(found["unseen_share"])],
         *(
-            [f"{r['code']} {r['description']}", percent(r["trained"]), percent(r["here"])]
+            [
+                f"{r['code']} {r['description']}",
+                *("few" if r[side] is None else percent(r[side]) for side in ("trained", "here")),
+            ]
             for r in found.get("codes", [])
         ),
     ]
@@ -245,8 +290,9 @@ def shift(figures: Figures) -> Table:
 
 
 def evaluation(figures: Figures) -> Iterator[Table]:
-    always = (discrimination, folds, calibration, deciles, thresholds, subgroups, sites, dropped)
-    yield from (table(figures) for table in (*always, rationales, by_size, necessity))
+    overall = (discrimination, folds, calibration, deciles, thresholds)
+    by_group = (subgroups, observed_against_expected, sensitivities, sites, dropped)
+    yield from (table(figures) for table in (*overall, *by_group, rationales, by_size, necessity))
     yield from (table(figures) for name, table in (("leaks", leaks), ("shift", shift)) if name in figures)
 
 

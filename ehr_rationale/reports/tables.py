@@ -13,9 +13,12 @@ class Table(NamedTuple):
     text_columns: int = 1  # the first columns hold words, the others numbers
 
 
+def _count(step: Figures) -> str:
+    if step["count"] is not None:
+        return f"{'-' * step['lost']}{step['count']:,}"
+    low, high = step["between"]
+    return f"under {high + 1}" if step["lost"] else f"{low:,} to {high:,}"
+
+
 def flow(steps: list[Figures]) -> Table:
-    rows = [
-        [f"  {step['step']}", f"-{step['count']:,}"] if step["lost"] else [step["step"], f"{step['count']:,}"]
-        for step in steps
-    ]
-    return Table("From rows to patients", ["", "Count"], rows)
+    return Table("From rows to patients", ["", "Count"], [["  " * s["lost"] + s["step"], _count(s)] for s in steps])

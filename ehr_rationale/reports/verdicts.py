@@ -8,14 +8,13 @@ from ehr_rationale.rivals.names import IN_A_SENTENCE
 
 LEVEL = 0.005  # of AUC; a smaller difference that may be chance names no leader
 _AUDIT = {
-    "failed": "AUDIT FAILED: the selector may be signalling the label by its choice. Do not read the codes as reasons.",
-    "passed": "Audit passed: an independent model reads these rationales about as well.",
+    "failed": "AUDIT FAILED: which facts are shown tells more than the facts do. Do not read them as reasons.",
+    "passed": "Audit passed: an independent model reads the shown facts about as well.",
     "inconclusive": (
         f"Audit inconclusive: these patients can neither show nor rule out that {SMUGGLING_GAP} of the AUC comes from "
-        "a signal that the selector passes to the predictor."
+        "which facts were chosen, and not from what they say."
     ),
 }
-_OLD_AUDIT = "Audit inconclusive: this run's auditor was not independent of its screen. Train again for one that is."
 
 
 def rival_verdict(found: Evaluation) -> str | None:
@@ -39,7 +38,4 @@ def rival_verdict(found: Evaluation) -> str | None:
 
 def audit_verdict(figures: Figures) -> str | None:
     smuggling = figures.get("faithfulness", {}).get("smuggling")
-    if not smuggling or smuggling["gap"] is None:
-        return None
-    is_old = smuggling["auditor_whole_auc"] is None and not smuggling["fires"]
-    return _OLD_AUDIT if is_old else _AUDIT[smuggling["verdict"]]
+    return _AUDIT[smuggling["verdict"]] if smuggling and smuggling["gap"] is not None else None

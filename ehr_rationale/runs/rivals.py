@@ -10,11 +10,11 @@ import polars as pl
 from safetensors.numpy import load_file, save
 
 from ehr_rationale.arrays import Array
-from ehr_rationale.evaluation.scored import MIN_COUNT
 from ehr_rationale.exports import write_frames
 from ehr_rationale.facts.vocabulary import Vocabulary
 from ehr_rationale.files import replacing, write_json, write_text
 from ehr_rationale.model.fitted import Model
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.rivals.names import CODE_COUNT, REGRESSION
 from ehr_rationale.run_files import BASELINES
 from ehr_rationale.run_files import REGRESSION as REGRESSION_TABLE
@@ -85,7 +85,9 @@ def read_baselines(run: Run) -> pl.DataFrame:
 def save_regression_table(rivals: "Rivals", vocabulary: Vocabulary, run: Path) -> None:
     """For people to read: the weights of the facts that many patients have, then age, sex and the intercept."""
     context, weights = np.split(rivals.regression.weights.astype(float), [CONTEXT])
-    facts = vocabulary.table.with_columns(weight=weights).filter(pl.col("patients") >= MIN_COUNT, pl.col("weight") != 0)
+    facts = vocabulary.table.with_columns(weight=weights).filter(
+        pl.col("patients") >= MIN_PEOPLE, pl.col("weight") != 0
+    )
     unnamed = pl.DataFrame({"weight": np.r_[context, rivals.regression.intercept]})
     write_frames([pl.concat([facts.select(*KEY, "weight", "unit"), unnamed], how="diagonal")], run / REGRESSION_TABLE)
 

@@ -1,0 +1,63 @@
+"""Whether a study had the cases that its model needs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ehr_rationale.evaluation.scored import CASE_PATIENTS, SMALLER_CLASS, weighted_mean
+from ehr_rationale.facts.vocabulary import RESERVED
+from ehr_rationale.metrics.sample_size import UNKNOWN_STRENGTH, most_r_squared, patients_needed, r_squared
+from ehr_rationale.model.card import Card
+from ehr_rationale.privacy import MIN_PEOPLE
+from ehr_rationale.schema import TRAIN, VAL
+from ehr_rationale.scorecard.scorecard import Scorecard
+
+
+class StudySize(NamedTuple):
+    cases: int  # in the training split
+    r_squared: float
+    is_assumed: bool  # otherwise it is the model's own, on validation
+    candidates: int  # every fact that could have been chosen, with age and sex
+    cases_needed: int
+    patients_needed: int
+    effects: int | None  # those that the scorecard kept
+    cases_needed_for_effects: int | None
+
+
+def _rounded_up(count: float) -> int:
+    """To two figures, which is all that the criteria are good for."""
+    step: int = 10 ** max(0, len(str(int(count))) - 2)
+    return math.ceil(count / step) * step
+
+
+def distinct_effects(scorecard: Scorecard) -> int:
+    """Codes that only borrow their category's weights are one effect."""
+    return len(np.unique(scorecard.weights[scorecard.weights.any(1)], axis=0)) + len(scorecard.courses)
+
+
+def study_size(scores: pl.DataFrame, card: Card, tokens: int, scorecard: Scorecard | None) -> StudySize | None:
+    """`scores` has every example's `split`, `patient_id`, `label`, `risk` and `weight`."""
+    train, val = scores.filter(split=TRAIN), scores.filter(split=VAL)
+    if not train.select(SMALLER_CLASS).item():
+        return None
+    rate, strength = weighted_mean(train, "label"), 0.0
+    if card.outcome.beats_chance and val.select(SMALLER_CLASS).item() >= MIN_PEOPLE:
+        strength = r_squared(*(val[name].to_numpy() for name in ("label", "risk", "weight")))
+    is_assumed = strength <= 0
+    strength = UNKNOWN_STRENGTH * most_r_squared(rate) if is_assumed else strength
+    people = card.facts.demographics.has_age + bool(card.facts.demographics.sexes)
+    candidates = tokens - len(RESERVED) + people
+    effects = None if scorecard is None else distinct_effects(scorecard) + people
+    needed = patients_needed(candidates, rate, strength)
+    return StudySize(
+        cases=train.select(CASE_PATIENTS).item(),
+        r_squared=round(strength, 3),
+        is_assumed=is_assumed,
+        candidates=candidates,
+        cases_needed=_rounded_up(needed * rate),
+        patients_needed=_rounded_up(needed),
+        effects=effects,
+        cases_needed_for_effects=_rounded_up(patients_needed(effects, rate, strength) * rate) if effects else None,
+    )
