@@ -25,13 +25,15 @@ def monitor(cohort: tuple[Path], as_json: bool, **arguments: Any) -> None:
     if not cohort:
         raise InputError("Give the new patients as --cohort FILE.")
     from ehr_rationale.cli.console import console, plain, show_json
-    from ehr_rationale.reports.service import drift_lines
+    from ehr_rationale.cli.grids import show_table
+    from ehr_rationale.reports.service import courses, drift_lines
 
     found = ehr_rationale.monitor(cohort, **arguments)
     if as_json:
         show_json(found)
     else:
         verdict, *details = drift_lines(found)
-        console().print(plain(verdict, "bold"), *map(plain, details), sep="\n")
+        console().print(plain(verdict, "bold"), *map(plain, details), "", sep="\n")
+        show_table(courses(found))
     if found["drifted"]:
         raise click.exceptions.Exit(DRIFTED)

@@ -34,10 +34,11 @@ def recalibrate(cohort: tuple[Path], as_json: bool, **arguments: Any) -> None:
 
     with progress() as observer:
         run = ehr_rationale.recalibrate(cohort, observer=observer, **arguments)
-    done = Run.open(run).card.recalibration
+    card = Run.open(run).card
+    done = card.recalibration
     assert done is not None
     if as_json:
         show_json(done.model_dump() | {"enough_cases": done.enough_cases, "run": run})
     else:
-        console().print(*map(plain, recalibration_lines(done)), sep="\n")
+        console().print(*map(plain, [*recalibration_lines(done), *card.assumptions]), sep="\n")
     notice(f"Saved the run in {run}.")

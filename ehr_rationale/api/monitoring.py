@@ -14,7 +14,6 @@ from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import log
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Inputs
-from ehr_rationale.runs.models import load_model
 from ehr_rationale.runs.run import Run
 
 FEW_PATIENTS = 100
@@ -41,7 +40,7 @@ def monitor(
     tally = Tally.of(inside, tokenizer)
     if len(tally.people) < FEW_PATIENTS:
         log.warning("With under %s patients, only a gross change can be seen.", FEW_PATIENTS)
-    month = Month(profile, tally, pl.concat(predictions(load_model(opened.model_folder), tally.cohort)))
+    month = Month(profile, tally, pl.concat(predictions(opened.model, tally.cohort)))
     findings, count = month.findings(), inside.examples["patient_id"].n_unique()
     return {
         "drifted": bool(findings),
@@ -52,5 +51,6 @@ def monitor(
         "mean_risk": month.mean_risk,
         "training_mean_risk": month.usual_risk,
         "checked": [topic for topic, distributions in profile.distributions.items() if distributions],
+        "courses": month.courses(),
         "findings": [finding._asdict() for finding in findings],
     }

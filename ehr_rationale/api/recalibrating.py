@@ -1,4 +1,4 @@
-"""`recalibrate`: a new run whose risks are right for a labelled local sample. The networks are left as they are."""
+"""`recalibrate`: a new run whose risks are right for a labelled local sample. The rest is left as it is."""
 
 import shutil
 from dataclasses import replace
@@ -18,13 +18,14 @@ from ehr_rationale.model.predictions import predictions
 from ehr_rationale.monitoring.profile import Profile
 from ehr_rationale.monitoring.tally import inside_study
 from ehr_rationale.observer import Observer, log
+from ehr_rationale.privacy import floored_flow
 from ehr_rationale.reading.sources.tables import Inputs
-from ehr_rationale.risk.censoring import FollowUp, Status, statuses
+from ehr_rationale.risk.censoring import Status, statuses
 from ehr_rationale.risk.recalibrating import recalibrated
 from ehr_rationale.risk.recalibration import ENOUGH_CASES
 from ehr_rationale.run_files import COHORT, MODEL, PREDICTIONS, REGRESSION, SUMMARY
 from ehr_rationale.runs import earlier
-from ehr_rationale.runs.models import load_model, save_model
+from ehr_rationale.runs.models import save_model
 from ehr_rationale.runs.rivals import load_rivals, read_validation_aucs, save_rivals
 from ehr_rationale.runs.run import Run
 from ehr_rationale.runs.workspace import new_run
@@ -32,7 +33,9 @@ from ehr_rationale.schema import TEST, VAL
 from ehr_rationale.settings import resolve
 from ehr_rationale.settings.design import Design
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.follow_up import FollowUp
 from ehr_rationale.study.splits import with_splits
+from ehr_rationale.study.vetting import about_the_rate
 
 
 def recalibrate(
@@ -59,14 +62,14 @@ def recalibrate(
     with new_run(folder) as draft, scratch_beside(folder) as scratch:
         observer.begin("Reading claims")
         read = claims.read_for(old.card.settings, old.tokenizer, options, scratch, True, split=split, run=old)
-        local = inside_study(read)
+        local, assumptions = inside_study(read), (*read.assumptions, *about_the_rate(read, rate))
         if shared := local.examples.filter(was_trained_on(old, local))["patient_id"].n_unique():
             log.warning(
                 "%s of these patients were used in training, which flatters the model. See --split.", f"{shared:,}"
             )
         observer.begin("Recalibrating")
         local = _with_local_splits(local)
-        model = _recalibrated(load_model(old.model_folder), local, rate)
+        model = _recalibrated(old.model, local, rate, assumptions)
         observer.begin("Scoring patients", total=len(local.shards))
         _save(old, model, local, draft, observer)
     return folder
@@ -86,21 +89,15 @@ def _with_local_splits(local: Cohort) -> Cohort:
 
 def _statuses(model: Model, sample: Cohort) -> tuple[Status, dict[int, Status]]:
     """By the horizon, and by the earlier days for which the model gives a risk."""
-    people, design = sample.examples, model.card.settings.design
-    if not (design.time_to_event and design.horizon and "followup_days" in people.columns):
+    people, horizon = sample.examples, model.card.settings.design.horizon
+    if not (horizon and "followup_days" in people.columns):
         return Status(people["label"].to_numpy(), np.ones(len(people))), {}
     days = [day for day, _ in model.card.outcome.earlier]
-    by_day = statuses(
-        model.codes.examples(sample),
-        model.codes.space,
-        FollowUp(people["followup_days"].to_numpy(), people["event"].to_numpy()),
-        design.horizon,
-        days,
-    )
-    return by_day.pop(design.horizon), by_day
+    by_day = statuses(model.codes.examples(sample), model.codes.space, FollowUp.of(people), horizon, days)
+    return by_day[horizon], {day: by_day[day] for day in days}
 
 
-def _recalibrated(model: Model, local: Cohort, prevalence: float | None) -> Model:
+def _recalibrated(model: Model, local: Cohort, prevalence: float | None, assumptions: tuple[str, ...]) -> Model:
     sample, card = local.where(split=VAL), model.card
     risks = pl.concat(frame["risk"] for frame in predictions(model, sample)).to_numpy()
     patients = sample.examples["patient_id"].rank("dense").to_numpy()
@@ -116,7 +113,10 @@ def _recalibrated(model: Model, local: Cohort, prevalence: float | None) -> Mode
     training = card.settings.training.model_copy(update={"prevalence": prevalence})
     settings = card.settings.model_copy(update={"training": training})
     return replace(
-        model, card=card.model_copy(update={"outcome": outcome, "recalibration": done, "settings": settings})
+        model,
+        card=card.model_copy(
+            update={"outcome": outcome, "recalibration": done, "settings": settings, "assumptions": assumptions}
+        ),
     )
 
 
@@ -142,4 +142,4 @@ def _save(old: Run, model: Model, local: Cohort, folder: Path, observer: Observe
     save_model(model, folder / MODEL)
     local.save(folder / COHORT)
     of_training = {name: old.summary[name] for name in ("leaks", "history") if old.is_whole and name in old.summary}
-    write_json(folder / SUMMARY, {"flow": local.flow, **of_training})
+    write_json(folder / SUMMARY, {"flow": floored_flow(local.flow), **of_training})

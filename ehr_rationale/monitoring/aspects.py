@@ -75,6 +75,11 @@ def _drivers(tally: Tally, drivers: Collection[int]) -> Aspects:
     return {str(token): _flags(counts.get(token, 0), len(tally.people)) for token in drivers}
 
 
+def _courses(tally: Tally, scores: pl.DataFrame, patterns: Collection[str]) -> Aspects:
+    counts = dict(tally.courses(scores).select("pattern", "patients").rows())
+    return {pattern: _flags(counts.get(pattern, 0), len(scores)) for pattern in patterns}
+
+
 def _people(tally: Tally) -> Aspects:
     people, known = tally.people, tally.tokenizer.spec.demographics
     aspects = {f"sex {sex}": people["sex"].eq_missing(sex).to_numpy() for sex in known.sexes}
@@ -84,7 +89,7 @@ def _people(tally: Tally) -> Aspects:
 
 
 def aspects_of(
-    tally: Tally, scores: pl.DataFrame, kinds: Collection[str], drivers: Collection[int]
+    tally: Tally, scores: pl.DataFrame, kinds: Collection[str], drivers: Collection[int], patterns: Collection[str]
 ) -> dict[str, Aspects]:
     return {
         "volume": _volume(tally),
@@ -94,6 +99,7 @@ def aspects_of(
         "detail": detail(tally),
         "unknown": {UNKNOWN_FACTS: unknown_shares(tally.recorded)},
         "drivers": _drivers(tally, drivers),
+        "courses": _courses(tally, scores, patterns),
         "values": _by(tally.readings, "token", pl.col("value").max()),
         "people": _people(tally),
         "risk": {RISK: scores["risk"].to_numpy()},

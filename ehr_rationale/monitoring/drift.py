@@ -20,8 +20,8 @@ FALSE_ALARMS = 0.02
 # Each topic has its heading. Likely causes come before what follows from them.
 TOPICS = {
     "units": "Units", "feeds": "Feeds", "recency": "Recency", "history": "Length of history",
-    "detail": "Detail of codes", "values": "Values", "drivers": "Drivers", "new codes": "New codes",
-    "unknown": "Unknown codes", "volume": "Volume", "people": "Age and sex", "risk": "Risks",
+    "detail": "Detail of codes", "values": "Values", "drivers": "Drivers", "courses": "Courses",
+    "new codes": "New codes", "unknown": "Unknown codes", "volume": "Volume", "people": "Age and sex", "risk": "Risks",
 }  # fmt: skip
 _PHRASES = {"recency": "Days since the newest", "history": "Days since the oldest", "volume": "Number of"}
 NEW_SHARE, NEW_RATIO = 0.02, 3
@@ -74,6 +74,19 @@ class Month:
         repeats |= {(one.topic, ALL_KINDS) for one in found if one.name != ALL_KINDS}
         return sorted((one for one in found if (one.topic, one.name) not in repeats), key=_precedence)
 
+    def courses(self) -> list[dict[str, Any]]:
+        """How many patients have each, whether or not that has changed."""
+        counts = dict.fromkeys(self.profile.courses, 0) | dict(self._courses.select("pattern", "patients").rows())
+        usual = {pattern: share.mean for pattern, share in self.profile.distributions.get("courses", {}).items()}
+        return [
+            {"pattern": name, "patients": count, "share": count / len(self.scores), "training_share": usual.get(name)}
+            for name, count in counts.items()
+        ]
+
+    @cached_property
+    def _courses(self) -> pl.DataFrame:
+        return self.tally.courses(self.scores)
+
     @cached_property
     def _effects(self) -> pl.DataFrame:
         """What each reason adds to the mean risk."""
@@ -81,7 +94,8 @@ class Month:
 
     def _moved(self) -> Iterator[Finding]:
         trained = self.profile.distributions
-        aspects = aspects_of(self.tally, self.scores, trained["feeds"], [int(token) for token in trained["drivers"]])
+        drivers = [int(token) for token in trained["drivers"]]
+        aspects = aspects_of(self.tally, self.scores, trained["feeds"], drivers, self.profile.courses)
         for topic, distributions in trained.items():
             for name, usual in distributions.items():
                 numbers = aspects[topic].get(name, np.zeros(0))
@@ -94,7 +108,8 @@ class Month:
         before, after = usual.median, float(np.median(numbers))
         if usual.is_share:
             before, after = moved.training, moved.now
-            message = f"{_percent(after)} of patients have {title}, against {_percent(before)} in training."
+            had = f'the course "{title}"' if topic == "courses" else title
+            message = f"{_percent(after)} of patients have {had}, against {_percent(before)} in training."
         elif topic in ("unknown", "risk"):
             before, after = usual.mean, float(numbers.mean())
             subject = "The mean risk is" if topic == "risk" else "The share of codes unknown to the model is"
@@ -114,6 +129,8 @@ class Month:
     def _risk_change(self, topic: str, name: str) -> float | None:
         if topic in ("detail", "unknown", "volume", "people") or self.usual_risk is None:
             return None
+        if topic == "courses":
+            return float(self._courses.filter(pattern=name)["net"].sum()) - self.profile.courses[name]
         if topic in ("drivers", "values"):
             return self._change_from([int(name)])
         if topic == "risk" or name == ALL_KINDS:

@@ -9,11 +9,12 @@ import polars as pl
 from ehr_rationale.arrays import Array
 from ehr_rationale.monitoring.distributions import blurred_quantile
 from ehr_rationale.monitoring.recognition import ALL_KINDS, CUT_LENGTHS, VALUES, cut_to, longer_than
-from ehr_rationale.monitoring.tally import Tally, days_before
+from ehr_rationale.monitoring.tally import Tally
 from ehr_rationale.observer import log
 from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.settings.base import Frozen
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.windows import time_before
 
 Score = Callable[[Cohort], Iterable[pl.DataFrame]]  # gives `predict`'s rows
 Curve = tuple[tuple[float, float], ...]  # days before the index date, and a share of patients
@@ -95,7 +96,9 @@ class _Trial:
     def __init__(self, tally: Tally, score: Score) -> None:
         affordable = MOST_EVENTS * len(tally.people) // max(1, int(tally.facts["events"].sum()))
         self._sample, self._score = tally.cohort.sample(min(max(affordable, FEWEST_PATIENTS), MOST_PATIENTS)), score
-        self.events = pl.concat(part.events.with_columns(days=days_before(part)) for part in self._sample.parts())
+        self.events = pl.concat(
+            part.events.with_columns(days=time_before(part.events, part.examples)) for part in self._sample.parts()
+        )
         codes = self._sample.codes
         self.lengths = [length for length in CUT_LENGTHS if not codes.with_columns(cut_to(length)).equals(codes)]
         versions = pl.concat([codes, *(codes.with_columns(cut_to(length)) for length in self.lengths)]).drop("code_id")

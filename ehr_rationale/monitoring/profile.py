@@ -65,7 +65,9 @@ class Profile(Frozen):
     distributions: dict[str, dict[str, Distribution]] = {}  # noqa: RUF012 - pydantic copies it
     common: tuple[str, ...] = ()  # the facts that at least `common_from` patients had
     common_from: int = MIN_PEOPLE
+    # What each token and each course adds to the mean risk.
     effects: dict[int, float] = {}  # noqa: RUF012
+    courses: dict[str, float] = {}  # noqa: RUF012
     ages: tuple[int, int] | None = None  # beyond these the model has nobody to go by
     harms: Harms = Harms()
 
@@ -79,13 +81,15 @@ class Profile(Frozen):
         score: Score | None = None,
     ) -> "Profile":
         """Of those outside the test split. `predicted` has `predict`'s rows for them, and `score` makes more."""
-        least, known = max(MIN_PEOPLE, training.facts.min_patients), cohort.where(pl.col("split") != TEST)
+        least, known = training.facts.fewest, cohort.where(pl.col("split") != TEST)
         tally = Tally.of(_as_in_population(known, training.prevalence), tokenizer)
         if len(tally.people) < least:
             return cls()
         scores = tally.scores(predicted)
         kinds, effects = [kind for kind, count in tally.kinds.items() if count >= least], _drivers(tally, scores, least)
-        aspects = aspects_of(tally, scores, kinds, list(effects)[:MOST_DRIVERS])
+        common = tally.courses(scores).filter(pl.col("patients") >= least)
+        courses = {pattern: rounded(net) for pattern, net in common.select("pattern", "net").iter_rows()}
+        aspects = aspects_of(tally, scores, kinds, list(effects)[:MOST_DRIVERS], courses)
         # The vocabulary was chosen on the training split, where unknown codes are therefore too few.
         held_out = tally.recorded.join(tally.people.filter(split=VAL).select("example"), on="example", how="semi")
         if held_out["example"].n_unique() >= least:
@@ -100,6 +104,7 @@ class Profile(Frozen):
             common=tuple(tally.carriers().filter(pl.col("patients") >= common_from)["name"].sort()),
             common_from=common_from,
             effects=effects,
+            courses=courses,
             ages=_age_limits(known.examples) if tokenizer.spec.demographics.has_age else None,
             harms=Harms.of(tally, scores, [*kinds, *map(str, effects)], score) if score else Harms(),
         )

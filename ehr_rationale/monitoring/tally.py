@@ -1,6 +1,5 @@
 """A sample of a cohort, boiled down to one row for each patient's fact. Both sides of a comparison are made here."""
 
-import datetime as dt
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.monitoring.recognition import VALUES, recognised
 from ehr_rationale.study.cohort import Cohort, Part
+from ehr_rationale.study.windows import time_before
 
 # Enough to know any share to within a point.
 MOST_PATIENTS = 20_000
@@ -29,23 +29,12 @@ def one_for_each_patient(cohort: Cohort) -> Cohort:
     return replace(cohort, examples=chosen.sort("example"))
 
 
-def days_before(part: Part) -> pl.Series:
-    """How long before its index date each event was known. Null without both dates."""
-    events, people = part.events, part.examples
-    index_dates = people["index_date"].gather(people["example"].search_sorted(events["example"]))
-    known = pl.col("date")
-    if index_dates.dtype != pl.Date:
-        time = pl.col("time") if "time" in events.columns else pl.lit(None, pl.Time)
-        known = known.dt.combine(time.fill_null(dt.time.max))
-    return events.select((index_dates - known).dt.total_seconds() / 86_400).to_series()
-
-
 def _facts(part: Part, codes: pl.DataFrame) -> pl.DataFrame:
     events = part.events
     events = (
         totalled(events, codes) if "value" in events.columns else events.with_columns(value=pl.lit(None, pl.Float64))
     )
-    events, days = events.with_columns(days=days_before(replace(part, events=events))), pl.col("days")
+    events, days = events.with_columns(days=time_before(events, part.examples)), pl.col("days")
     return events.group_by("example", "code_id").agg(
         pl.col("value").last(ignore_nulls=True), events=pl.len(), newest=days.min(), oldest=days.max()
     )
@@ -102,4 +91,10 @@ class Tally:
     def reasons(self, scores: pl.DataFrame) -> pl.DataFrame:
         """One row for each reason in the `scores`, with its `row` there and its code's columns."""
         reasons = scores.select("rationale").with_row_index("row").explode("rationale").unnest("rationale")
-        return reasons.select("row", *FACT, "effect", "contribution").join(self.codes, on=FACT)
+        return reasons.select("row", *FACT, "effect", "contribution", "pattern").join(self.codes, on=FACT)
+
+    def courses(self, scores: pl.DataFrame) -> pl.DataFrame:
+        """Each `pattern` in the `scores`, the `patients` who have it, and the `net` that it adds to the mean risk."""
+        found = self.reasons(scores).drop_nulls("pattern").group_by("pattern")
+        counts = found.agg(patients=pl.col("row").n_unique(), net=pl.col("contribution").sum() / len(scores))
+        return counts.sort("patients", "pattern", descending=[True, False])

@@ -14,7 +14,7 @@ _OPEN = {
         "7": "Whether the data's quality differs between groups of people.",
         "8": "Why this outcome, who assessed it and how blindly, and whether alike in all groups.",
         "9b and 9c": "How the predictors were measured, by whom, and how blindly.",
-        "10": "How the study's size was arrived at, and why it is enough.",
+        "10": "How the study's size was arrived at.",
         "14": "Which groups matter here, and what else was done for fairness.",
         "16": "Any differences in setting between development and evaluation.",
         "17": "Ethical approval and consent.",

@@ -168,7 +168,8 @@ def inequities(figures: Figures) -> Iterator[str]:
     for name, group in _judged(figures).items():
         ratio = group["observed_to_expected"]
         if ratio["low"] > _FAIR_RATIO or ratio["high"] < 1 / _FAIR_RATIO:
-            yield f"For {name}, {percent(group['observed_rate'])} had the outcome where the model expected {percent(group['expected_rate'])}."
+            observed, expected = percent(group["observed_rate"]), percent(group["expected_rate"])
+            yield f"In the group {name}, {observed} had the outcome where the model expected {expected}."
 
 
 def _by_part(title: str, figures: Figures, parts: list[Figures], note: str = "") -> Table:

@@ -5,25 +5,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from ehr_rationale.evaluation.scored import Scored
+from ehr_rationale.evaluation.scored import Scored, left_early
+from ehr_rationale.evaluation.study_size import distinct_effects
 from ehr_rationale.metrics.discrimination import RESAMPLES
 from ehr_rationale.observer import counted
-from ehr_rationale.reports.characteristics import left_early
+from ehr_rationale.privacy import MIN_PEOPLE
+from ehr_rationale.reports import model_notes
 from ehr_rationale.reports.wording import percent, risk_of
 from ehr_rationale.rivals.names import IN_A_SENTENCE
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.settings.training import Training
+from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.study.description import describe_study, listing
 from ehr_rationale.study.splits import with_splits
 from ehr_rationale.tokens.sampling import sample_size
-from ehr_rationale.vocab.systems import COVARIATE
+from ehr_rationale.vocab.systems import COVARIATE, DIAGNOSES, HIERARCHICAL, ICD9CM
 
 _RECIPES = {
-    "necessity": "The predictor learned from shortlists. The selector then learned how far each fact moves it.",
+    "necessity": "The predictor learned from a regression's choice of facts, and the selector from the predictor.",
     "equation3": "They were trained together, by the causal objective of Zhang et al. (2022).",
     "bounded": "They were trained together, by a bounded form of the causal objective of Zhang et al. (2022).",
     "vib": "They were trained together, through a variational information bottleneck.",
@@ -41,29 +43,36 @@ class Item(NamedTuple):
 class Methods:
     run: Run
     scored: Scored
+    size_sentences: list[str]
 
     def items(self) -> list[Item]:
-        study = describe_study(self.run.card.settings.design, self.run.cohort)
+        """Those that this study gives nothing to say of are left out."""
+        run, study = self.run, describe_study(self.run.card.settings.design, self._cohort)
         sentences: dict[tuple[str, str], Iterable[str]] = {
             ("5b and 6", "Data and participants"): [*self._data(), *study["Population"]],
             ("7", "Data preparation"): self._preparation(),
             ("8a", "Outcome"): [*study["Outcome"], *study.get("Definitions", [])],
-            ("9", "Predictors and their screening"): [*study["History"], *self._predictors(), *self._screening()],
+            ("9", "Predictors"): [*study["History"], *self._predictors(), *model_notes.review(run)],
+            ("10", "Sample size"): self.size_sentences,
             ("11", "Missing data"): self._missing(),
-            ("12a to 12c", "The model and its fitting"): [*self._splitting(), *self._model()],
-            ("12d", "Differences between sites"): self._sites(),
+            ("12a to 12c", "The model and its fitting"): [*self._splitting(), *self._model(), *self._sites()],
             ("12e and 12g", "Measures of performance"): self._measures(),
             ("12f", "Updating"): self._updating(),
             ("13", "Class imbalance"): self._imbalance(),
-            ("14", "Fairness"): self._fairness(),
+            ("14", "Fairness"): ["Nothing was done to make performance equal between groups. Item 23a compares them."],
             ("15", "Model output"): self._output(),
             ("16", "Development against evaluation"): self._setting(),
         }
-        return [Item(number, name, list(said)) for (number, name), said in sentences.items()]
+        items = (Item(number, name, list(said)) for (number, name), said in sentences.items())
+        return [item for item in items if item.sentences]
 
     @property
     def _training(self) -> Training:
         return self.run.card.settings.training
+
+    @property
+    def _cohort(self) -> Cohort:
+        return self.scored.cohort if self.scored.is_external else self.run.cohort
 
     @cached_property
     def _trained_on(self) -> pl.DataFrame | None:
@@ -74,23 +83,23 @@ class Methods:
         return train.filter(~left_early(train, self.run.card.settings.design))
 
     def _data(self) -> Iterator[str]:
-        people = (self.scored.cohort if self.scored.is_external else self.run.cohort).examples
-        months = people["index_date"].drop_nulls().sort().dt.strftime("%B %Y")
-        if len(months):
-            first, last = months[0], months[-1]
-            yield f"Index dates are in {first}." if first == last else f"Index dates run from {first} to {last}."
+        people = self._cohort.examples
+        dates = people.drop_nulls("index_date").unique("patient_id", keep="first")["index_date"].sort()
+        if len(dates) >= 2 * MIN_PEOPLE:
+            # The very first and last are some one patient's.
+            first, last = (f"{dates[place]:%B %Y}" for place in (MIN_PEOPLE - 1, -MIN_PEOPLE))
+            span = f"in {first}" if first == last else f"from {first} to {last}"
+            yield f"Patients' first index dates are {span}, but for at most {MIN_PEOPLE - 1} at either end."
         if "site" in people.columns:
             yield f"The data has {counted(people['site'].drop_nulls().n_unique(), 'site')}."
 
     def _preparation(self) -> Iterator[str]:
-        facts, spec = self._training.facts, self.run.card.facts
-        yield "Codes were put in one spelling, and repeats of an event were dropped. The flow table counts every row."
-        if spec.shares_eras:
+        systems, fewest = set(self._cohort.codes["code_system"]), self._training.facts.fewest
+        yield "Repeats of an event were dropped. The flow table counts every row."
+        if self.run.card.facts.shares_eras and ICD9CM in systems:
             yield "An ICD-9-CM code is read as its ICD-10-CM equivalent."
-        yield (
-            f"A code seen in fewer than {facts.min_patients} training patients is read as its nearest broader category "
-            "that had enough, or else as an unknown code."
-        )
+        category = "its nearest broader category that had enough, or else as " * bool(systems & {*HIERARCHICAL})
+        yield f"What fewer than {fewest} training patients had is read as {category}an unknown fact."
         if self.run.tokenizer.vocabulary.scales:
             yield (
                 "A reading is ranked among training patients' readings of the same test in the same unit. "
@@ -98,7 +107,7 @@ class Methods:
             )
 
     def _predictors(self) -> Iterator[str]:
-        vocabulary, known = self.run.tokenizer.vocabulary, self.run.card.facts.demographics
+        vocabulary, spec = self.run.tokenizer.vocabulary, self.run.card.facts
         table = vocabulary.table.filter(pl.col("code_system") != "")
         covariates = table.filter(code_system=COVARIATE)["code"].str.split("=").list.first().unique().sort()
         coded = table.filter(pl.col("code_system") != COVARIATE)
@@ -106,31 +115,14 @@ class Methods:
         kinds = [f"{len(coded) - measured:,} codes and categories"] if len(coded) > measured else []
         kinds += [counted(measured, "measurement")] if measured else []
         kinds += [f"the patient columns {listing(covariates.to_list(), 'and')}"] if len(covariates) else []
-        kinds += ["age"] * known.has_age + ["sex"] * bool(known.sexes)
-        yield f"Everything in it was a candidate: {listing(kinds, 'and') or 'no code was common enough'}."
-        if self.run.card.facts.reads_dates and self.run.card.facts.timing != "none":
-            yield "A code comes with its dates."
+        kinds += ["age"] * spec.demographics.has_age + ["sex"] * bool(spec.demographics.sexes)
+        yield f"Everything in it was a candidate fact: {listing(kinds, 'and') or 'no code was common enough'}."
+        if spec.reads_dates and spec.timing != "none":
+            yield "A fact comes with its dates."
         if measured:
-            yield "A measurement gives its last, lowest, highest and mean value and its trend."
+            yield "A measurement is summed up by such things as its last, lowest and highest value and its trend."
         if self._training.facts.pretrained:
             yield "Codes start from vectors that were learned without labels, on other records."
-
-    def _screening(self) -> Iterator[str]:
-        if self.run.scorecard is None:
-            yield "Nothing was screened out before the networks were trained."
-            return
-        kind = "a sparse logistic regression"
-        yield f"Candidates were screened against the outcome in the training patients, by {kind}."
-        if self._training.recipe != "necessity":
-            yield "The screen's score for each fact is one of the networks' inputs."
-            return
-        weights = self.run.scorecard.weights
-        kept = weights[weights.any(1)]
-        yield (
-            f"It kept {counted(len(np.unique(kept, axis=0)), 'distinct effect')}, which {len(kept):,} of them have as "
-            "their own or as their category's. "
-            "Only a patient's strongest such facts, their shortlist, can become reasons."
-        )
 
     def _missing(self) -> Iterator[str]:
         known = self.run.card.facts.demographics
@@ -153,34 +145,62 @@ class Methods:
             drawn = with_splits(people.with_columns(split=pl.lit(None, pl.String)), design)["split"]
             is_random = (drawn == people["split"]).all()
             yield f"Whole patients were divided into {sets}, {'at random' if is_random else 'as the data gave them'}."
-        yield "Early stopping and calibration used the validation patients. The test patients chose nothing."
+        yield "The validation patients chose and calibrated the model. The test patients measured and audited it."
 
     def _model(self) -> Iterator[str]:
+        card, budget = self.run.card, self._training.budget
+        most = f"{budget:.0%} of the" if budget < 1 else f"{budget:,.0f}"
+        most += " facts that raise the risk" if self._training.scorecard.raising_only else " facts"
+        yield from self._scorecard(most) if card.network in ("none", "encoder") else self._networks(most)
+        if self._training.guaranteed:
+            yield "The risk is made from the shown facts alone, and nothing else of the history reaches it."
+        if left_early(self._cohort.examples, card.settings.design).any():
+            yield "Patients whose outcome was seen are weighted by the inverse of their chance of staying in view."
+
+    def _scorecard(self, most: str) -> Iterator[str]:
+        card, scorecard, size = self.run.card, self.run.scorecard, self._training.network
+        assert scorecard is not None
+        yield (
+            "The model is a scorecard: a logistic regression with a spike-and-slab prior, in which each fact adds its "
+            f"own term to the log odds. It kept {counted(distinct_effects(scorecard), 'distinct effect')}."
+        )
+        if any(system in DIAGNOSES for system in self._cohort.codes["code_system"].unique()):
+            unless = ", unless the review frees it" if self._training.scorecard.lowers else ""
+            yield f"A disease never lowers the risk{unless}."
+        yield "No finding counts against the direction that it has by itself in the training patients."
+        if scorecard.courses:
+            found = counted(len(scorecard.courses), "course")
+            yield f"A search for relations in time among the facts found {found}, each with a term of its own."
+        if card.is_taught:
+            yield "The rivals knew more than it on validation, so it was fitted again to their risks."
+        yield f"A patient's page shows at most {most}, those that move their risk most."
+        if card.encoder_gain is not None:
+            yield (
+                f"A BERT-style encoder ({counted(size.layers, 'layer')} of width {size.width}) was trained to correct "
+                "the scorecard from the shown facts' events, in order."
+            )
+            yield from model_notes.encoder(self.run)
+
+    def _networks(self, most: str) -> Iterator[str]:
         training, network = self._training, self._training.network
         own_size = f"({counted(network.layers, 'layer')} of width {network.width})"
         size = f"from {network.encoder}" if network.encoder else own_size
+        if self.run.scorecard is not None:
+            yield "A sparse logistic regression on the training patients gives the networks a score for each fact."
         if not training.selects:
             yield f"A BERT-style encoder {size} gives the risk from the whole history."
             return
-        budget = f"{training.budget:.0%} of the" if training.budget < 1 else f"{training.budget:,.0f}"
-        only = " that raise the risk" if training.scorecard.raising_only else ""
-        yield f"A selector picks at most {budget} facts{only}, and a predictor gives the risk from those."
+        yield f"A selector picks at most {most}, and a predictor gives the risk from those."
         yield f"Each is a BERT-style encoder {size}. {_RECIPES[training.recipe]}"
-        if training.guaranteed:
-            yield "Nothing else of the history reaches the predictor."
-        if self.run.card.settings.design.time_to_event:
-            yield "Patients whose outcome was seen are weighted by the inverse of their chance of staying in view."
 
     def _sites(self) -> Iterator[str]:
-        column = self.run.card.settings.reading.site_column
-        if column is None or not self._training.screen:
-            yield "No differences between sites were allowed for."
+        if self.run.scorecard is None or not (self.run.card.dropped or "site" in self._cohort.examples.columns):
             return
         dropped = len(self.run.card.dropped)
-        yield f"Each value of {column} is a site, with its own rate in training. A risk does not depend on the site."
         yield (
-            "Each fact's effect was compared across the training sites by Cochran's test, and "
-            f"{counted(dropped, 'fact')} that clearly differed {'was' if dropped == 1 else 'were'} dropped."
+            "A risk does not depend on the site. Where training had several, each had its own rate, and each fact's "
+            f"effect was compared across them by Cochran's test. {counted(dropped, 'fact')} clearly differed and "
+            f"{'was' if dropped == 1 else 'were'} dropped."
         )
 
     def _measures(self) -> Iterator[str]:
@@ -198,7 +218,7 @@ class Methods:
             yield "The model has not been updated since it was trained."
         else:
             what = "slope and intercept were" if done.fits_slope else "intercept was"
-            yield f"Its {what} fitted again to a local sample. The networks were left as they were."
+            yield f"Its {what} fitted again to a local sample. The rest was left as it was."
 
     def _imbalance(self) -> Iterator[str]:
         yield from self._sampling()
@@ -207,23 +227,15 @@ class Methods:
             yield f"They are corrected to a prevalence of {percent(prevalence)}."
 
     def _sampling(self) -> Iterator[str]:
-        train = self._trained_on
-        if train is None:
+        if (train := self._trained_on) is None:
             yield "In a large cohort, training samples controls and corrects for it. The first run's report says if so."
-            return
-        size = sample_size(float(train["history_codes"].to_numpy().mean()))
-        seen = len(train)
-        is_sampled = self._training.screen and seen > size
-        if is_sampled:
+        elif self.run.scorecard and len(train) > (size := sample_size(train["history_codes"].to_numpy().mean())):
             yield (
-                f"To bound its cost, the screen was fitted to a sample of {size:,} that spares the rarer class, "
+                f"To bound its cost, the regression was fitted to a sample of {size:,} that spares the rarer class, "
                 "and its intercept was corrected for that."
             )
-        if not is_sampled:
-            yield "The cohort was small enough for the model to be fitted without sampling either class."
-
-    def _fairness(self) -> Iterator[str]:
-        yield "Nothing was done to make performance equal between groups. It is given for each under item 23a."
+        else:
+            yield "The model was fitted without sampling either class."
 
     def _output(self) -> Iterator[str]:
         reasons = ", with the facts that it was made from" if self._training.selects else ""

@@ -9,7 +9,8 @@ import polars as pl
 from ehr_rationale.evaluation.scored import Scored
 from ehr_rationale.model.cautions import FAILED_AUDIT, NO_BETTER_THAN_CHANCE
 from ehr_rationale.observer import counted
-from ehr_rationale.reports import characteristics, driver_tables, evaluation_tables
+from ehr_rationale.privacy import floored_flow
+from ehr_rationale.reports import characteristics, driver_tables, evaluation_tables, model_notes, tables
 from ehr_rationale.reports.author import open_items
 from ehr_rationale.reports.charts import performance_charts, value_chart
 from ehr_rationale.reports.html import render
@@ -22,6 +23,7 @@ from ehr_rationale.reports.verdicts import audit_verdict
 from ehr_rationale.reports.wording import figure, percent, risk_of
 from ehr_rationale.rivals.names import TREES
 from ehr_rationale.runs.run import Run
+from ehr_rationale.settings import Settings
 from ehr_rationale.settings.scope import idle_settings
 from ehr_rationale.study.cohort import Cohort
 
@@ -39,11 +41,12 @@ class Report:
     has_trained_patients: bool  # among those scored
 
     def to_html(self) -> str:
-        settings, methods = self.run.card.settings, Methods(self.run, self.scored)
+        settings, methods = self.run.card.settings, Methods(self.run, self.scored, self._study_size)
         return render(
             "report.html",
             report=self,
             evaluation_tables=evaluation_tables,
+            model_notes=model_notes,
             figures=self.figures,
             methods=methods.items(),
             open_items=open_items(settings.design),
@@ -65,7 +68,7 @@ class Report:
         )
 
     def summary(self) -> Iterator[str]:
-        figures, calibration, shown = self.figures, self.figures["calibration"], self.figures["rationales"]
+        figures, calibration = self.figures, self.figures["calibration"]
         yield figures["verdict"]
         if (trees := figures["baselines"].get(TREES)) and figures["best_rival"] != TREES:
             lead = figure(trees["difference"], trees["difference_interval"], "+z.3f")
@@ -75,22 +78,26 @@ class Report:
                 f"The mean risk is {calibration['mean_risk']:.1%} against {calibration['observed_rate']:.1%} observed, "
                 f"and the calibration slope is {figure(calibration['slope'], spec='.2f')} (1 is perfect)."
             )
-        if self.run.card.settings.training.selects:
-            used, recorded = shown["mean_codes"], shown["mean_history_codes"]
-            empty = f", and {percent(shown['empty_share'])} of pages have none" if shown["empty_share"] else ""
-            yield f"On average, a risk is made from {used:.1f} of a patient's {recorded:.1f} facts{empty}."
+        yield from model_notes.pages(self.run, figures)
         if self.drivers:
             confirmed = [row for row in self.drivers if row["confirmed"]]
             carried = sum(row["shown"] for row in confirmed) / self._reasons_shown
             tested = sum(row["q_value"] is not None for row in self.drivers)
             yield (
-                f"Of {counted(len(self.drivers), 'driver')}, {tested:,} could be tested, and {len(confirmed):,} held "
-                f"on patients that the model was not fitted to. Those give {percent(carried)} of the reasons."
+                f"Of {counted(len(self.drivers), 'driver')}, {tested:,} could be tested, and {len(confirmed):,} were "
+                f"confirmed. Those give {percent(carried)} of the reasons."
             )
         if dropped := figures["dropped"]:
             yield f"The model never reads {counted(len(dropped), 'fact')} whose effect differed between sites."
         if not self._failed_audit:
             yield audit_verdict(figures) or ""
+        yield from evaluation_tables.inequities(figures)
+        yield from self._study_size
+
+    @property
+    def _study_size(self) -> list[str]:
+        # Where any split's cases are hidden, training's count would give them away.
+        return list(model_notes.study_size(self.figures, may_count=False))
 
     @property
     def _reasons_shown(self) -> int:
@@ -137,7 +144,7 @@ class Report:
         return characteristics.people_of(self.run.scores().drop("rationale").collect(), self.run.card.settings.design)
 
     def participants(self) -> Iterator[Table]:
-        yield characteristics.flow(self._cohort.flow, self.min_count)
+        yield tables.flow(floored_flow(self._cohort.flow, self.min_count))
         if not self.scored.is_external:
             yield characteristics.by_split(self._own_people, self.min_count)
             yield characteristics.cases_against_controls(self._own_people, self._cohort.groups, self.min_count)
@@ -164,6 +171,8 @@ class Report:
             yield evaluation_tables.deciles(self.figures)
             yield evaluation_tables.thresholds(self.figures)
             yield evaluation_tables.subgroups(self.figures)
+            yield evaluation_tables.observed_against_expected(self.figures)
+            yield evaluation_tables.sensitivities(self.figures)
 
     @property
     def updating(self) -> str:
@@ -175,16 +184,10 @@ class Report:
         return " ".join(recalibration_lines(done))
 
     def settings(self) -> Iterator[tuple[str, str]]:
-        """Those that took effect. The reading plan is left out, since it quotes the files."""
-        card, training = self.run.card, self.run.card.settings.training
-        idle = idle_settings(training, text=False)
-        sections = {
-            "Reading": card.settings.reading.model_dump(exclude={"plan"}),
-            "Study": card.settings.design.model_dump(exclude={"definitions"}),
-            "Training": {name: value for name, value in training.flat().items() if name not in idle},
-            "Versions": card.versions,
-        }
-        for section, values in sections.items():
-            given = {name: value for name, value in values.items() if value not in (None, ())}
-            texts = {name: ", ".join(map(str, v)) if isinstance(v, tuple) else v for name, v in given.items()}
-            yield section, "; ".join(f"{name} = {text}" for name, text in texts.items())
+        """Those that are not the defaults. The reading plan is left out, since it quotes the files."""
+        own, usual = self.run.card.settings.flat(), Settings().flat()
+        hidden = {"plan", "definitions", "time_to_event", *idle_settings(self.run.card.settings.training, text=False)}
+        chosen = {name: value for name, value in own.items() if value != usual[name] and name not in hidden}
+        for section, values in {"Settings other than the defaults": chosen, "Versions": self.run.card.versions}.items():
+            texts = {name: ", ".join(map(str, v)) if isinstance(v, tuple | list) else v for name, v in values.items()}
+            yield section, "; ".join(f"{name} = {text}" for name, text in texts.items()) or "None."

@@ -5,11 +5,12 @@ from itertools import groupby
 
 from ehr_rationale.monitoring.drift import TOPICS
 from ehr_rationale.observer import counted
-from ehr_rationale.reports.tables import Figures
+from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.wording import percent
 from ehr_rationale.risk.recalibration import ENOUGH_CASES, Recalibration
 
 FINDINGS_SHOWN = 5  # of each topic
+COURSES_SHOWN = 10
 
 
 def _consequence(finding: Figures) -> str:
@@ -35,6 +36,15 @@ def drift_lines(found: Figures) -> Iterator[str]:
         yield from (f"- {finding['message']}{_consequence(finding)}" for finding in findings[:FINDINGS_SHOWN])
         if len(findings) > FINDINGS_SHOWN:
             yield f"- And {len(findings) - FINDINGS_SHOWN} more, which --json lists."
+
+
+def courses(found: Figures) -> Table:
+    rows = [
+        [one["pattern"], f"{one['patients']:,}", percent(one["share"]), percent(one["training_share"])]
+        for one in found["courses"][:COURSES_SHOWN]
+    ]
+    note = "The commonest are shown, and --json lists them all." if len(found["courses"]) > COURSES_SHOWN else ""
+    return Table("Courses among the reasons", ["", "Patients", "Share", "In training"], rows, note)
 
 
 def recalibration_lines(done: Recalibration) -> Iterator[str]:

@@ -7,12 +7,12 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.metrics.calibration import MIN_SLOPE, level_shift, log_odds_of, platt, population_weights
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.risk.calibrating import CHANCE_SCORE
 from ehr_rationale.risk.censoring import Status
 from ehr_rationale.risk.outcome import Outcome, probability
 from ehr_rationale.risk.recalibration import ENOUGH_CASES, Recalibration
 
-FEWEST_CASES = 5
 NO_PRIOR = 1e-6  # the mean risk is to be the local rate exactly
 CLEAR_SCORE = 2.58  # a right slope looks this wrong once in a hundred samples
 
@@ -48,10 +48,10 @@ def recalibrated(
 ) -> tuple[Outcome, Recalibration]:
     """`risks` are those that `old` gave. Without `earlier` statuses, the course of the risk stays as it was."""
     cases, controls = class_sizes(status, patients)
-    if min(cases, controls) < FEWEST_CASES:
+    if min(cases, controls) < MIN_PEOPLE:
         raise InputError(
             f"There are not enough cases to recalibrate on: {cases:,}, with {controls:,} controls. It takes at least "
-            f"{FEWEST_CASES} of each, and {ENOUGH_CASES} to do it well."
+            f"{MIN_PEOPLE} of each, and {ENOUGH_CASES} to do it well."
         )
     before = log_odds_of(risks)
     slope, discriminates = _line(before, status, min(cases, controls) >= ENOUGH_CASES)

@@ -14,8 +14,8 @@ from ehr_rationale.api.evaluating import scored_patients
 from ehr_rationale.reports import characteristics
 from ehr_rationale.reports.value_curves import value_curves
 from ehr_rationale.runs.run import Run
-from ehr_rationale.scorecard import sampling
 from ehr_rationale.settings.design import Design
+from ehr_rationale.tokens import sampling
 
 FORMAT_1 = Path(__file__).parents[1] / "product" / "fixtures" / "format-1-methods"
 
@@ -62,11 +62,10 @@ def test_every_item_of_the_checklist_is_filled_or_open_in_its_section(written):
 
 
 def test_the_report_says_whether_controls_were_sampled(run, written, monkeypatch):
-    assert "screened against the outcome" in words(written)
     assert "without sampling either class" in words(written)
-    monkeypatch.setattr(sampling, "SCREEN_EXAMPLES", 1000)
+    monkeypatch.setattr(sampling, "MOST_EXAMPLES", 1000)
     text = words(report("report.html", run=run, include="P000003"))
-    assert "the screen was fitted to a sample of 1,000" in text
+    assert "the regression was fitted to a sample of 1,000" in text
     assert "Patient P000003" in text
 
 
@@ -160,7 +159,10 @@ def test_a_split_with_few_cases_hides_every_count_that_would_give_them():
     assert table.header == ["", "Everyone"]
 
 
-def test_a_few_people_left_out_cannot_be_counted_from_the_flow():
-    lines = [("Patients found", 253, False), ("died", 3, True), ("too young", 50, True), ("Patients kept", 200, False)]
-    steps = [{"unit": "patients", "step": step, "count": count, "lost": lost} for step, count, lost in lines]
-    assert [row[1] for row in characteristics.flow(steps, 11).rows] == ["251 to 260", "under 11", "-50", "200"]
+def test_the_methods_describe_only_what_the_cohort_has(measured):
+    labs = measured.cohort.filter(pl.col("code_system") == "LAB", pl.col("patient_id") < "P000600")
+    review = {"raises": ["creatinine"], "concepts": {"Sugar": ["hba1c"]}}
+    text = words(report("report.html", run=train(labs, encoder="none", **review)))
+    assert not re.findall("(?i)ICD|enrol|disease|selector|encoder was|broader categ|Cochran", text)
+    for expected in ("lets creatinine only raise", 'hba1c as one fact, "Sugar"', "taken to be the outcome's true rate"):
+        assert expected in text

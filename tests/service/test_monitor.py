@@ -5,9 +5,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ehr_rationale import RunError, monitor, predict
+from ehr_rationale import RunError, monitor, predict, simulate, train
 from ehr_rationale.monitoring.distributions import Distribution
 from tests.service.conftest import FORMAT_1, first, with_lab
+
+PATTERN = pl.element().struct["pattern"]
 
 
 def findings(found, topic):
@@ -87,3 +89,17 @@ def test_a_format_1_run_is_monitored_from_its_own_cohort():
     assert monitor(cohort.with_columns(pl.col("index_date").dt.offset_by("90d")), run=FORMAT_1 / "run")["drifted"]
     with pytest.raises(RunError, match="whole run"):
         monitor(cohort, run=FORMAT_1 / "run/model")
+
+
+def test_courses_are_counted_and_their_loss_is_named(ehr_rat):
+    sample = simulate(3000, events=10, signal=2, courses=True).cohort
+    run, month = train(sample, encoder="none"), sample.filter(split="test").drop("label", "split")
+    like, patterns = monitor(month, run=run), predict(month, run=run)["rationale"].list.eval(PATTERN)
+    leading = max(like["courses"], key=lambda course: course["patients"])
+    assert leading["patients"] == patterns.list.contains(leading["pattern"]).sum() > 11
+    assert leading["share"] == pytest.approx(leading["training_share"], rel=0.4)
+    assert not like["drifted"]
+    month.with_columns(pl.col("date").max().over("patient_id")).write_parquet("one_day.parquet")
+    lost = findings(monitor("one_day.parquet", run=run), "courses")
+    assert any(finding["now"] < finding["training"] and finding["risk_change"] < 0 for finding in lost)
+    assert "Courses among the reasons" in ehr_rat("monitor --cohort one_day.parquet", fails=True).stdout

@@ -77,6 +77,15 @@ def test_a_sample_that_cannot_serve_is_refused_and_leaves_nothing(local, model, 
     assert not list(Path().iterdir())
 
 
+def test_a_sample_with_an_exact_ratio_of_cases_is_refused_until_its_rate_is_given(local, model):
+    people = local.unique("patient_id", maintain_order=True).filter(pl.int_range(pl.len()).over("label") < 60)
+    matched = local.join(people, on="patient_id", how="semi")
+    with pytest.raises(InputError, match=r"exactly 1 case to 1 .*--prevalence"):
+        recalibrate(matched, run=model, out="site")
+    (assumed,) = Run.open(recalibrate(matched, run=model, out="site", prevalence=0.05)).card.assumptions
+    assert "5.0% are cases" in assumed
+
+
 def test_a_case_control_sample_stands_for_its_population(local, model):
     sample = first(local, 300)
     risks = predict(sample, run=recalibrate(sample, run=model, out="site", prevalence="2%"))
@@ -102,7 +111,7 @@ def test_those_lost_to_follow_up_do_not_inflate_the_rate(followed, followed_run)
     assert (risks.select(pl.max_horizontal("^risk_by_day.*$")).to_series() <= risks["risk"]).all()
 
 
-def test_a_format_1_run_becomes_a_format_2_one():
+def test_a_format_1_run_is_saved_in_todays_format():
     cohort = pl.read_parquet(FORMAT_1 / "cohort.parquet")
     run = recalibrate(cohort, run=FORMAT_1 / "run", out="site")
     old, new = predict(cohort, run=FORMAT_1 / "run"), predict(cohort, run=run / "model")
