@@ -36,8 +36,7 @@ def equivalent(system: str, code: str) -> Code:
 def clinical_groups(codes: pl.DataFrame) -> pl.DataFrame:
     """Each distinct code's `group_system`, `group` ("CCS 98") and `title`, in one scheme for all of them.
 
-    Beside ICD-10-CM codes, an ICD-9-CM code joins its equivalent's group. `group` is null for a code that has
-    none, and `title` is empty for CCSR, whose titles do not ship.
+    Beside ICD-10-CM codes, an ICD-9-CM code joins its equivalent's group. `group` is null for a code that has none.
     """
     distinct = codes.select(KEY).unique(maintain_order=True)
     has_icd10 = ICD10CM in distinct["code_system"]

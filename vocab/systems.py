@@ -35,20 +35,20 @@ _SHAPES = {
 }
 _WIDTHS = {DRG: 3, CVX: 2}
 _HL7 = "2.16.840.1.113883."
-# Everyday names, OMOP's vocabulary ids, HL7 version 2's abbreviations, and the ends of FHIR's URIs and OIDs.
+# Everyday names, OMOP's vocabulary ids, HL7's and PCORnet's abbreviations, and the ends of FHIR's URIs and OIDs.
 _ALIASES = {
     ICD9CM: f"9 09 9CM I9 I9C I9CDX {_HL7}6.103 {_HL7}6.2 {_HL7}6.42",
     ICD10CM: f"0 10 10CM I10 I10C {_HL7}6.90 {_HL7}6.3",  # Medicare's version columns write ICD-10 as 0
     ICD9PROC: f"I9CP ICD9SG MEDICARE/CODING/ICD9 {_HL7}6.104",
     ICD10PCS: f"I10P 10PCS MEDICARE/CODING/ICD10 {_HL7}6.4",
-    HCPCS: f"CPT CPT4 C4 CPTHCPCS HCPCSCPT HCPCSRELEASECODESETS HCPCSLEVELII {_HL7}6.12 {_HL7}6.14 {_HL7}6.285",
-    NDC: f"NDC11 NDC10 {_HL7}6.69",
+    HCPCS: f"CPT CPT4 C4 CH CPTHCPCS HCPCSCPT HCPCSRELEASECODESETS HCPCSLEVELII {_HL7}6.12 {_HL7}6.14 {_HL7}6.285",
+    NDC: f"NDC11 NDC10 ND {_HL7}6.69",
     ATC: f"WHOATC {_HL7}6.73",
     READ: "READ2 READV2 READCODE",
     DRG: "MSDRG MSDRGCLASSIFICATIONSANDSOFTWARE",
     CVX: f"{_HL7}12.292",
-    SNOMED: f"SNOMEDCT SNOMEDCTUS SCT {_HL7}6.96",
-    LOINC: f"LN LNC LOINC.ORG {_HL7}6.1",
+    SNOMED: f"SNOMEDCT SNOMEDCTUS SCT SM {_HL7}6.96",
+    LOINC: f"LN LNC LC LOINC.ORG {_HL7}6.1",
     RXNORM: f"RXCUI RXN {_HL7}6.88",
     OMOP: "OMOPCONCEPT CONCEPTID",
 }
@@ -80,6 +80,12 @@ def is_known_system(spelling: str) -> bool:
 def system_name(spelling: str) -> str:
     """`icd-10-cm`, `10` and `http://hl7.org/fhir/sid/icd-10-cm` are one system. An unknown name is only upper-cased."""
     return _known_system(spelling) or spelling.strip().upper()
+
+
+def question_of(code: str) -> str | None:
+    """A result in words is its test's code with the answer, as in `5196-1=Positive`."""
+    found = re.fullmatch(r"([^=]*[^<>=])=.+", code)
+    return found and found[1]
 
 
 def bare(spelling: str) -> str:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 import polars as pl
 
 from ehr_rationale.vocab import titles
-from ehr_rationale.vocab.systems import HIERARCHICAL, KEY, OMOP, Code, fits
+from ehr_rationale.vocab.systems import HIERARCHICAL, KEY, LOINC, OMOP, RXNORM, SNOMED, Code, fits, question_of
 from ehr_rationale.vocab.terms import TERMS, Dictionary, Source, merged, pruned
 
 __all__ = ["MAX_ANCESTORS", "TERMS", "Dictionary", "Terminology"]
@@ -65,6 +65,8 @@ class Terminology:
         """
         system, code = node
         given = self._given_parents.get(node, [])
+        if question := question_of(code):
+            return [(system, question), *given]
         if system not in HIERARCHICAL or not (fits(system, code) or titles.is_listed(system, code[:3])):
             return given
         shipped = [(system, above) for above in titles.ancestors(system, code)]
@@ -74,6 +76,8 @@ class Terminology:
         return self._inherited(node) + self._given_parents.get(node, [])
 
     def describe(self, system: str, code: str) -> str:
+        if (system, code) not in self._descriptions and (question := question_of(code)):
+            return f"{self.describe(system, question) or question}: {code.removeprefix(question + '=')}"
         return self._descriptions.get((system, code)) or titles.describe(system, code)
 
     def _ancestors(self, node: Code) -> Iterator[Code]:
@@ -84,8 +88,14 @@ class Terminology:
         return list(self._ancestors((system, code)))
 
     def nearest_ancestors(self, system: str, code: str) -> list[Code]:
-        """As many as a model is given."""
-        return list(islice(self._ancestors((system, code)), MAX_ANCESTORS))
+        """As many as a model is given. An OMOP concept's code in its own vocabulary would only repeat it."""
+        above = (node for node in self._ancestors((system, code)) if node not in self._own_codes)
+        return list(islice(above, MAX_ANCESTORS))
+
+    @cached_property
+    def _own_codes(self) -> set[Code]:
+        parents = (parent for child, given in self._given_parents.items() if child[0] == OMOP for parent in given)
+        return {parent for parent in parents if parent[0] in (SNOMED, LOINC, RXNORM)}
 
     def paths(self, codes: pl.DataFrame) -> pl.DataFrame:
         """One row for each distinct code and each `node` that a model reads it as: itself and its nearest ancestors."""

@@ -7,7 +7,18 @@ import polars as pl
 
 from ehr_rationale.observer import log
 from ehr_rationale.vocab import titles
-from ehr_rationale.vocab.systems import CVX, DRG, HCPCS, HIERARCHICAL, ICD10PCS, KEY, NDC, canonical, system_name
+from ehr_rationale.vocab.systems import (
+    CVX,
+    DRG,
+    HCPCS,
+    HIERARCHICAL,
+    ICD10PCS,
+    KEY,
+    NDC,
+    canonical,
+    question_of,
+    system_name,
+)
 
 # A code has one row for each of its parents, or one row with none. A row without a system holds in every system.
 TERMS = pl.Schema(dict.fromkeys([*KEY, "description", "parent_system", "parent"], pl.String))
@@ -96,6 +107,7 @@ def merged(sources: Sequence[Source]) -> pl.DataFrame:
 def _with_shipped_ancestors(codes: pl.DataFrame) -> pl.DataFrame:
     icd = codes.filter(pl.col("code_system").is_in(HIERARCHICAL))
     above = [(system, node) for system, code in icd.iter_rows() for node in titles.ancestors(system, code)]
+    above += [(system, question) for system, code in codes.iter_rows() if (question := question_of(code))]
     return pl.concat([codes, pl.DataFrame(above, schema=_CODES, orient="row")]).unique()
 
 

@@ -71,7 +71,7 @@ def _grouped_by_category(system: str) -> dict[str, dict[str, str]]:
 
 
 def clinical_group(system: str, code: str) -> str | None:
-    """Such as "CCS 98 Essential hypertension" or "CCSR CIR007".
+    """Such as "CCS 98 Essential hypertension" or "CCSR CIR019 Heart failure".
 
     AHRQ groups only billable codes. A shorter code takes the commonest group of those beneath it, and a
     retired one that of its nearest ancestor.

@@ -41,3 +41,8 @@ def test_both_eras_share_a_group_and_one_era_keeps_its_own():
     codes = pl.DataFrame({"code_system": ["ICD9CM", "ICD10CM", "NDC"], "code": ["401", "I10", "00093104801"]})
     assert clinical_groups(codes)["group"].to_list() == ["CCSR CIR007", "CCSR CIR007", None]
     assert clinical_groups(codes.head(1)).row(0)[2:] == ("ICD9CM", "CCS 98", "Essential hypertension")
+
+
+def test_a_code_is_in_ahrqs_default_group_and_not_in_its_first():
+    pneumonias = {clinical_group("ICD10CM", code) for code in ("J13", "J12.1", "J15.211", "J18.9")}
+    assert pneumonias == {"CCSR RSP002 Pneumonia (except that caused by tuberculosis)"}

@@ -118,8 +118,11 @@ class Vocabulary:
             .otherwise(pl.coalesce(name("source"), name("concept")))
         )
         mapped = used.filter(pl.col("concept").n_unique().over("code_system", "code") <= MAX_MAPPINGS).lazy()
+        # So that a list in SNOMED, LOINC or RxNorm finds the concepts.
+        own = names.lazy().filter(pl.col("vocabulary").is_in(["SNOMED", "LOINC", "RxNorm"]))
         return pl.concat(
             [
+                terms(own, code_system=omop, code="id", parent_system="vocabulary", parent="code"),
                 terms(names.lazy(), code_system=omop, code="id", description="name"),
                 terms(parents.lazy(), code_system=omop, code="child", parent_system=omop, parent="above"),
                 terms(
