@@ -107,7 +107,8 @@ def merged(sources: Sequence[Source]) -> pl.DataFrame:
 def _with_shipped_ancestors(codes: pl.DataFrame) -> pl.DataFrame:
     icd = codes.filter(pl.col("code_system").is_in(HIERARCHICAL))
     above = [(system, node) for system, code in icd.iter_rows() for node in titles.ancestors(system, code)]
-    above += [(system, question) for system, code in codes.iter_rows() if (question := question_of(code))]
+    answers = codes.filter(pl.col("code").str.contains("=")).iter_rows()
+    above += [(system, question) for system, code in answers if (question := question_of(code))]
     return pl.concat([codes, pl.DataFrame(above, schema=_CODES, orient="row")]).unique()
 
 

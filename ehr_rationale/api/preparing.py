@@ -10,7 +10,7 @@ from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import write_json
 from ehr_rationale.observer import log
-from ehr_rationale.reading.extract import planned
+from ehr_rationale.reading.plan.planning import planned
 from ehr_rationale.reading.sources.files import FLOW_ENDING, LOST_ROWS_ENDING, beside
 from ehr_rationale.reading.sources.tables import Inputs, naming
 from ehr_rationale.settings import SECTION_OF, Settings, chosen_settings, resolve

@@ -1,6 +1,5 @@
 """One table, understood: what it says about people, and its coded entries."""
 
-import re
 from collections import defaultdict
 from functools import cached_property
 
@@ -11,11 +10,15 @@ from ehr_rationale.reading import losses
 from ehr_rationale.reading.cells.spellings import Spellings, is_covariate
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.persons import people_of
-from ehr_rationale.reading.plan.columns import Columns
+from ehr_rationale.reading.plan.stated import Stated
+from ehr_rationale.reading.results import with_results
 from ehr_rationale.reading.scratch import Scratch
-from ehr_rationale.reading.sources.tables import ROW, Table
-from ehr_rationale.reading.statuses import UNPAID, is_among, reversed_rows, status_of
+from ehr_rationale.reading.sources.tables import ROW
+from ehr_rationale.reading.statuses import Statuses
+from ehr_rationale.reading.timing import TIMING, with_timing
 from ehr_rationale.settings.reading import Reading
+
+_DETAILS = ("index_date", "prediction_time", *TIMING, "value", "comparator", "setting", "position")
 
 
 def _among(column: pl.Expr, spelled: pl.Series) -> pl.Expr:
@@ -24,9 +27,10 @@ def _among(column: pl.Expr, spelled: pl.Series) -> pl.Expr:
 
 
 class Source:
-    def __init__(self, table: Table, columns: Columns, reading: Reading, scratch: Scratch) -> None:
-        self.name, self.is_large, self.columns = table.name, table.is_large, columns
-        self.fields, self._scratch = Fields(table, columns, reading, scratch), scratch
+    def __init__(self, stated: Stated, reading: Reading, scratch: Scratch) -> None:
+        table, self.use, self.columns = stated.table, stated.use, stated.columns
+        self.name, self.is_large = table.name, table.is_large
+        self.fields, self._scratch = Fields(table, self.columns, reading, scratch), scratch
 
     def has(self, *roles: str) -> bool:
         return self.columns.has(*roles)
@@ -36,14 +40,19 @@ class Source:
         return people_of(self.fields)
 
     @cached_property
-    def _rows(self) -> pl.LazyFrame:
-        day = self.fields.day
-        date = pl.coalesce(day("date"), day("fallback_date")) if self.has("fallback_date") else day("date")
-        return self.fields.frame.with_columns(__date=date, __index=self.fields.moment("index_date"))
+    def rows(self) -> pl.LazyFrame:
+        """The table's own columns, and what they mean under two underscores, as in `__date`."""
+        fields = self.fields
+        rows = fields.frame.with_columns(detail.alias(f"__{name}") for name, detail in fields.details.items())
+        return with_results(fields, with_timing(fields, rows))
+
+    @cached_property
+    def statuses(self) -> Statuses:
+        return Statuses(self.fields, self.rows)
 
     @cached_property
     def _spellings(self) -> Spellings:
-        return Spellings(self.fields, self._rows)
+        return Spellings(self.fields, self.rows)
 
     @property
     def is_dated(self) -> bool:
@@ -52,10 +61,6 @@ class Source:
     @property
     def has_codes(self) -> bool:
         return self._spellings.found["text"].is_not_null().any()
-
-    @property
-    def statuses(self) -> list[str]:
-        return self.fields.distinct("status").select(status_of(pl.col("spelled"))).to_series().to_list()
 
     def states_system(self, *systems: str) -> bool:
         stated = {*self._spellings.found["stated"].unique(), *(column.system for column in self.columns.codes)}
@@ -86,14 +91,10 @@ class Source:
             if len(marked := statements.filter(mark)["spelled_id"]):
                 tests.append((patient.is_in(marked.implode()), reason))
         if len(nameless := statements.filter(pl.col("patient_id").is_null())["spelled_id"]):
-            is_empty = pl.all_horizontal(
-                pl.col(c.name).cast(pl.String).str.strip_chars().fill_null("") == "" for c in self.columns.codes
-            )
+            cells = [pl.col(column.name).cast(pl.String) for column in self.columns.codes]
+            is_empty = pl.all_horizontal(True, *(cell.str.strip_chars().fill_null("") == "" for cell in cells))
             tests += [(_among(patient, nameless) & is_empty, losses.EMPTY), (_among(patient, nameless), losses.NO_ID)]
-        if self.has("status"):
-            tests.append((is_among(self.fields, self.columns.dropped), losses.STATUS))
-            if len(cancelled := reversed_rows(self.fields, self._rows)):
-                tests.append((pl.col(ROW).is_in(cancelled.implode()), losses.REVERSED))
+        tests += self.statuses.tests
         return tests
 
     @cached_property
@@ -108,48 +109,42 @@ class Source:
         return tests
 
     def _passing(self, tests: list[tuple[pl.Expr, str]]) -> pl.LazyFrame:
-        return self._rows.filter(losses.first_loss(tests).is_null()) if tests else self._rows
+        return self.rows.filter(losses.first_loss(tests).is_null()) if tests else self.rows
 
     def claims(self) -> pl.LazyFrame:
-        """The dated rows that stand, with or without a code: the table's own columns, `__date` and `__index`."""
+        """The dated rows that stand, with or without a code, as in `rows`."""
         return self._passing(self._void_tests).drop_nulls("__date")
+
+    def _is_own_row(self) -> pl.Expr:
+        return ~self.fields.column("is_extra") if self.has("is_extra") else pl.lit(True)
 
     @property
     def row_count(self) -> int:
+        if self.has("is_extra"):
+            return int(self.fields.collect(self.fields.frame.select(self._is_own_row().sum())).item())
         return int(self.fields.statements["rows"].sum())
 
     def lost(self, file: int) -> pl.LazyFrame:
-        if not self.has_codes:
+        if self.columns.codes and not self.has_codes and self.columns.has_events:
             log.warning("%s has no code in any row. Check the export, or --code-columns.", self.name)
+        self.statuses.report()
         if not self._tests:
             return pl.LazyFrame(schema=losses.LOST)
-        lost = self._rows.select(file=pl.lit(file), row=ROW, reason=losses.first_loss(self._tests))
-        held = self._scratch.hold(lost.drop_nulls("reason").cast(losses.LOST), self.is_large)
-        if self.has("status"):
-            self._report_statuses(held.filter(reason=losses.STATUS).select(pl.len()).collect().item())
-        return held
-
-    def _report_statuses(self, dropped: int) -> None:
-        """What is left out without the user's asking, and what looks unpaid and is kept."""
-        where, found = self.fields.where("status"), set(filter(None, self.statuses))
-        unwanted = {status.lower() for status in self.columns.dropped}
-        if dropped and self.columns.dropped != self.fields.reading.drop_status:
-            log.warning(
-                "%s: rows left out as '%s': %s. To keep them, give --column status=none.",
-                where, "', '".join(sorted(found & unwanted)), f"{dropped:,}",
-            )  # fmt: skip
-        if kept := sorted(status for status in found - unwanted if re.match(UNPAID, status)):
-            log.warning("%s also has '%s'. Such rows are kept, unless --drop-status names them.", where, ",".join(kept))
+        rows = self.rows.filter(self._is_own_row())
+        lost = rows.select(file=pl.lit(file), row=ROW, reason=losses.first_loss(self._tests))
+        return self._scratch.hold(lost.drop_nulls("reason").cast(losses.LOST), self.is_large)
 
     def entries(self, file: int, patients: pl.DataFrame, codes: pl.DataFrame) -> pl.LazyFrame:
         """The usable entries as numbers: `patient` from `patients`, and `code_id` from `codes`."""
         ids = self.people.select("spelled_id", "patient_id").unique().join(patients, on="patient_id").drop("patient_id")
-        carried = {"row": pl.col(ROW).cast(pl.UInt32), "index_date": pl.col("__index"), "date": pl.col("__date")}
-        carried |= self.fields.details
+        schema = self.rows.collect_schema()
+        carried = {"row": pl.col(ROW).cast(pl.UInt32)}
+        carried |= {name: pl.col(f"__{name}") for name in _DETAILS if f"__{name}" in schema}
         is_wide = "position" not in carried and any(column.position for column in self.columns.codes)
         named = {"spelled_id": self.fields.column("patient_id"), **carried}
         long = self._spellings.long(self._passing(self._tests), named, positions=is_wide)
         keys = self._spellings.join_keys()
-        coded = long.join(codes.select(*keys, "code_id").unique().lazy(), on=keys, nulls_equal=True)
-        wanted = [*patients.drop("patient_id").columns, "code_id", *carried] + ["position"] * is_wide
+        meaning = ["code_id"] + ["is_alias"] * codes["is_alias"].any()
+        coded = long.join(codes.select(*keys, *meaning).unique().lazy(), on=keys, nulls_equal=True)
+        wanted = [*patients.drop("patient_id").columns, *meaning, *carried] + ["position"] * is_wide
         return coded.join(ids.lazy(), on="spelled_id").select(*wanted, file=pl.lit(file, pl.UInt32))

@@ -9,18 +9,19 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from ehr_rationale.reading.cells import measurements, months, values
-from ehr_rationale.reading.cells.dates import PLACEHOLDERS, DateReader, at_time, times_of_day
-from ehr_rationale.reading.plan.columns import ROW_ROLES, Columns
-from ehr_rationale.reading.plan.names import is_place_of_service
+from ehr_rationale.reading.cells import measurements, values
+from ehr_rationale.reading.cells.dates import DateReader, at_time, times_of_day
+from ehr_rationale.reading.plan.columns import CLOCKS, Columns, is_row_role
+from ehr_rationale.reading.plan.names import is_place_of_service, phrase
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.tables import Table
 from ehr_rationale.settings.reading import Reading
 
-PERSON_DATES = ("index_date", "prediction_time", "birth", "death", "start", "end")
-_ROW_DATES = ("date", "fallback_date", "start_date")
-_CLOCKS = {"date": "time", "start_date": "start_time", "index_date": "index_time"}  # a time in a column of its own
+PERSON_DATES = ("index_date", "prediction_time", "birth", "death", "seen_until", "start", "end")
+ROW_DATES = ("date", "fallback_date", "start_date", "end_date", "reported")
+# Here a year or a month is its first day. Elsewhere it is its last, so that nothing is known too soon.
+_BEGINNINGS = ("index_date", "prediction_time", "birth", "start", "start_date")
 # What exports and query tools write under the last row, where an id would be.
 _TRAILER = (
     r"(?i)^\W*((trailer|footer|eof|end of \w+|(grand |sub)?totals?|(record|row)[ _]?count)([\s:=].*)?|trl|tlr"
@@ -33,6 +34,8 @@ class Fields:
         self.name, self.columns, self.reading = table.name, columns, reading
         self._table, self._scratch = table, scratch
         self._distinct: dict[str, pl.DataFrame] = {}
+        self._times: dict[str, pl.Expr | None] = {}
+        self.decimal_mark = reading.decimal_mark
 
     def where(self, role: str) -> str:
         return f"Column '{self.columns.roles[role]}' of {self.name}"
@@ -58,15 +61,8 @@ class Fields:
     @cached_property
     def statements(self) -> pl.DataFrame:
         """Each distinct thing said about a patient, as it is spelled, with the `rows` that say it."""
-        roles = [role for role in self.columns.roles if role not in ROW_ROLES]
+        roles = [role for role in self.columns.roles if not is_row_role(role)]
         raw = self.collect(self.frame.group_by(self.column(role).alias(role) for role in roles).agg(rows=pl.len()))
-        if self.columns.has("birth") and self.kind("birth") == pl.String:
-            # A birth is often given to the month, for privacy.
-            raw = raw.with_columns(pl.col("birth").str.replace(r"^((?:18|19|20)\d\d)[-/]([01]\d)$", "${1}-${2}-01"))
-        for role in ("start", "end"):
-            if self.columns.has(role) and not self.kind(role).is_temporal():
-                texts = values.whole(raw[role], self.where(role))
-                raw = raw.with_columns(months.as_days(texts, self.reading.date_format, is_end=role == "end"))
         ids = values.patient_ids(raw["patient_id"], self.where("patient_id"))
         # A header comes again where files were joined end to end.
         is_header = ids.eq_missing(self.columns.roles["patient_id"].strip())
@@ -86,26 +82,28 @@ class Fields:
             self._distinct[role] = found.filter(~is_header)
         return self._distinct[role]
 
-    def _looked_up(self, role: str, spelled: pl.Series, meanings: pl.Series) -> pl.Expr:
+    def looked_up(self, role: str, spelled: pl.Series, meanings: pl.Series) -> pl.Expr:
+        spelled, meanings = spelled.filter(meanings.is_not_null()), meanings.drop_nulls()
         if spelled.is_empty():
             return pl.lit(None, meanings.dtype)
         return self.column(role).replace_strict(spelled, meanings, default=None, return_dtype=meanings.dtype)
 
-    def _cleaned(self, role: str, clean: Callable[[pl.Series, str], pl.Series]) -> pl.Expr:
+    def cleaned(self, role: str, clean: Callable[[pl.Series, str], pl.Series]) -> pl.Expr:
         spelled = self.distinct(role)["spelled"]
-        return self._looked_up(role, spelled, clean(spelled, self.where(role)))
+        return self.looked_up(role, spelled, clean(spelled, self.where(role)))
 
     @cached_property
     def dates(self) -> DateReader:
         has = self.columns.has
         columns = [self.named_statements[role] for role in PERSON_DATES if has(role)]
-        columns += [
-            self.distinct(role)["spelled"] for role in _ROW_DATES if has(role) and not self.kind(role).is_temporal()
-        ]
-        return DateReader(columns, self.name, self.reading.date_format, self._table.date_format)
+        columns += [self._spelled(role) for role in ROW_DATES if has(role) and not self.kind(role).is_temporal()]
+        return DateReader(columns, self.name, self.reading.date_format, self._table.date_format, has("start", "end"))
 
     def _spelled(self, role: str) -> pl.Series:
-        return self.distinct(role)["spelled"] if role in ROW_ROLES else self.statements[role].unique().drop_nulls()
+        return self.distinct(role)["spelled"] if is_row_role(role) else self.statements[role].unique().drop_nulls()
+
+    def days(self, role: str, spelled: pl.Series) -> pl.Series:
+        return self.dates(spelled, is_late=role not in _BEGINNINGS)
 
     def day(self, role: str) -> pl.Expr:
         if not self.columns.has(role):
@@ -113,22 +111,27 @@ class Fields:
         if self.kind(role).is_temporal():
             return DateReader.within_range(self.column(role).dt.date())
         spelled = self._spelled(role)
-        return self._looked_up(role, spelled, self.dates(spelled))
+        return self.looked_up(role, spelled, self.days(role, spelled))
 
     def time(self, dated: str) -> pl.Expr | None:
         """The time of day that goes with a role's day. A column that is all midnights gives only days."""
-        role = _CLOCKS[dated] if self.columns.has(_CLOCKS.get(dated, "")) else dated
-        if not self.columns.has(dated) or self.kind(role) == pl.Date:
+        if dated not in self._times:
+            self._times[dated] = self._time(dated) if self.columns.has(dated) else None
+        return self._times[dated]
+
+    def _time(self, dated: str) -> pl.Expr | None:
+        role = CLOCKS[dated] if self.columns.has(CLOCKS.get(dated, "")) else dated
+        if self.kind(role) == pl.Date:
             return None
         is_exact = self.kind(role) == pl.Time or self.columns.has("prediction_time")
         if self.kind(role).is_temporal():
             time = self.column(role).dt.time()
-            return time if is_exact or self.collect(self.frame.select((time > dt.time()).any())).item() else None
+            is_filled = time.is_not_null() if is_exact else time > dt.time()
+            return time if self.collect(self.frame.select(is_filled.any())).item() else None
         spelled = self._spelled(role)
         times = self.dates.times(spelled) if role == dated else times_of_day(spelled)
-        return (
-            self._looked_up(role, spelled, times) if (is_exact and times.count()) or (times > dt.time()).any() else None
-        )
+        is_timed = (is_exact and times.count()) or (times > dt.time()).any()
+        return self.looked_up(role, spelled, times) if is_timed else None
 
     def moment(self, role: str) -> pl.Expr:
         """A Datetime where the column has times of day, and otherwise a Date."""
@@ -137,30 +140,35 @@ class Fields:
             return self.day(role)
         return at_time(self.day(role), pl.lit(None, pl.Time) if time is None else time)
 
+    def holds_numbers(self, role: str) -> bool:
+        return self.kind(role).is_numeric() or self.kind(role) == pl.Boolean
+
+    def results(self, role: str) -> pl.DataFrame:
+        """What each `distinct` spelling says. Text beside a column of values is mostly a copy, and settles nothing."""
+        spelled, where = self.distinct(role)["spelled"], self.where(role)
+        if role == "text_value" and self.columns.has("value"):
+            return measurements.results(spelled, where, self.decimal_mark or ".")
+        mark = self.reading.decimal_mark or measurements.decimal_mark_of(spelled, where)
+        if spelled.cast(pl.String).str.contains(r"\d,\d").any():
+            self.decimal_mark = "," if mark == "," else "."
+        return measurements.results(spelled, where, mark)
+
     def number(self, role: str) -> pl.Expr:
-        if self.kind(role).is_numeric() or self.kind(role) == pl.Boolean:
+        if self.holds_numbers(role):
             number = self.column(role).cast(pl.Float64)
             return pl.when(number.is_finite()).then(number)
-        spelled, rows = self.distinct(role)
-        return self._looked_up(
-            role, spelled, measurements.quantities(spelled, rows, self.where(role), self.reading.decimal_mark)
-        )
+        return self.looked_up(role, self.distinct(role)["spelled"], self.results(role)["value"])
 
     @cached_property
     def details(self) -> dict[str, pl.Expr]:
-        """What a row says besides its patient, day and codes."""
-        has, details = self.columns.has, {}
-        if has("value"):
-            details["value"] = self.number("value")
-        details |= {_CLOCKS[role]: time for role in ("date", "start_date") if (time := self.time(role)) is not None}
+        """What a row says besides its patient, timing, result and codes."""
+        has, details = self.columns.has, {"index_date": self.moment("index_date")}
         if has("prediction_time"):
             details["prediction_time"] = self.moment("prediction_time")
         if has("setting"):
             are_places = is_place_of_service(self.columns.roles["setting"])
-            details["setting"] = self._cleaned("setting", partial(values.settings, are_places=are_places))
+            details["setting"] = self.cleaned("setting", partial(values.settings, are_places=are_places))
         if has("position"):
-            details["position"] = self._cleaned("position", values.positions)
-        if has("start_date"):
-            # A placeholder would put an outcome before every index date.
-            details["start_date"] = pl.when(self.day("start_date") > max(PLACEHOLDERS)).then(self.day("start_date"))
+            is_flag = "principal" in phrase(self.columns.roles["position"]).replace("pdx", "principal")
+            details["position"] = self.cleaned("position", partial(values.positions, is_flag=is_flag))
         return details

@@ -1,4 +1,4 @@
-"""Ids that may be one person's, spelled in two ways."""
+"""Ids that may be one person's, spelled in two ways or merged into one."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,28 @@ _ID = pl.col("patient_id")
 _LOOSE = _ID.str.strip_chars_start("0").str.to_lowercase().alias("loose")
 
 
-def check_spellings(sources: Sequence[Source]) -> None:
+def join_merged(sources: Sequence[Source]) -> None:
+    """Gives each person the id that their others were merged into, in every table."""
+    links = [source.people.select(_ID, "merged_into") for source in sources if source.has("merged_into")]
+    if not links:
+        return
+    pairs = pl.concat(links).filter(pl.col("merged_into") != _ID).unique()
+    for patient in pairs.filter(_ID.is_duplicated())["patient_id"].sort().head(1):
+        raise InputError(f"Patient {patient} is said to be merged into two others. Keep the id that is still in use.")
+    successor, survivor = dict(pairs.rows()), {}
+    for patient in successor:
+        chain = [patient]
+        while chain[-1] in successor and successor[chain[-1]] not in chain:
+            chain.append(successor[chain[-1]])
+        is_circle = chain[-1] in successor
+        survivor[patient] = min(chain[chain.index(successor[chain[-1]]) :]) if is_circle else chain[-1]
+    for source in sources if survivor else ():
+        source.people = source.people.with_columns(_ID.replace(survivor))
+    if survivor:
+        log.info("Ids that were merged into another, and count as that person: %s.", f"{len(survivor):,}")
+
+
+def _check_spellings(sources: Sequence[Source]) -> None:
     """One file that lost its ids' leading zeros would otherwise split each person in two.
 
     Spellings that one file has side by side may well be different people, so they get only a warning.
@@ -47,8 +68,8 @@ def _ids(sources: Sequence[Source]) -> pl.Series:
 
 def check_ids_meet(sources: Sequence[Source], claims: Sequence[Source], patients: Sequence[Source]) -> None:
     """Files with the same columns are parts of one list, and one part may well have nobody with a claim."""
-    check_spellings(sources)
-    if not patients or not len(claimed := _ids(claims)):
+    _check_spellings(sources)
+    if not patients or not claims or not len(claimed := _ids(claims)):
         return
     lists: dict[frozenset[str], list[Source]] = {}
     for source in patients:

@@ -1,5 +1,8 @@
 """What a table says about people, under the roles' names."""
 
+import re
+from pathlib import Path
+
 import polars as pl
 
 from ehr_rationale.errors import InputError
@@ -10,9 +13,11 @@ from ehr_rationale.reading.fields import PERSON_DATES, Fields
 from ehr_rationale.reading.plan.columns import COVARIATE, GROUP
 from ehr_rationale.reading.plan.names import simplified
 
-_NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent", "horizon_days")
+SPAN_COLUMNS = ("start", "end", "months", "year")
+_NUMBERS = ("birth_year", "anchor_age", "anchor_year", "months", "year", "incumbent")
 _PARSERS = {
     "split": values.splits, "age": values.ages, "followup_days": values.followup_days, "event": values.events,
+    "horizon_days": values.followup_days, "is_dead": values.deaths, "merged_into": values.patient_ids,
     **dict.fromkeys(_NUMBERS, values.numbers),
 }  # fmt: skip
 _TIMED = ("index_date", "index_time", "prediction_time", "death")
@@ -21,6 +26,7 @@ _WITHOUT_A_DATE = {
     "index_date": "They count as no index date.",
     "prediction_time": "They count as no index date.",
     "birth": "They count as unknown.",
+    "seen_until": "They count as unknown.",
     "start": "Those spans count as no enrolment.",
     "end": "Those spans count as no enrolment, since they may have ended on any day.",
 }
@@ -32,7 +38,7 @@ def _cleaned(fields: Fields, role: str, column: pl.Series) -> pl.Series:
         spelled = {name: fields.named_statements[role] for role, name in fields.columns.roles.items() if role in _TIMED}
         return pl.DataFrame(spelled).with_columns(__moment=fields.moment(role))["__moment"]
     if role in PERSON_DATES:
-        return fields.dates(column)
+        return fields.days(role, column)
     if role in _PARSERS:
         return _PARSERS[role](column, where)
     if role.startswith(COVARIATE):
@@ -51,6 +57,8 @@ def _unreadable(fields: Fields, role: str, spelled: pl.Series) -> pl.Series:
     is_unreadable = fields.dates.is_unreadable(spelled)
     if role in ("death", "end"):
         is_unreadable |= fields.dates(spelled).is_in(PLACEHOLDERS).fill_null(False)
+    if role == "death":  # a month or a year would leave it open whether they lived to the index date
+        is_unreadable |= fields.dates(spelled).ne_missing(fields.dates(spelled, is_late=False))
     if role == "end":
         words = spelled.cast(pl.String).str.strip_chars().str.to_lowercase()
         is_unreadable &= ~words.is_in(_STILL_OPEN).fill_null(False)
@@ -80,6 +88,14 @@ def _without_impossible_spans(people: pl.DataFrame, where: str) -> pl.DataFrame:
     return people.with_columns(start=pl.when(~is_impossible).then(start))
 
 
+def _refuse_r_coding(events: pl.Series, where: str) -> None:
+    if set(events.drop_nulls()) == {1, 2}:
+        raise InputError(
+            f"{where} has only 1 and 2. In R they mean censored and the outcome, but here the outcome and a competing "
+            "death. Write 0 for censored and 1 for the outcome, or the words censored, outcome and competing."
+        )
+
+
 def people_of(fields: Fields) -> pl.DataFrame:
     """Each distinct statement about a patient, with the `rows` that make it."""
     raw = fields.named_statements
@@ -92,6 +108,26 @@ def people_of(fields: Fields) -> pl.DataFrame:
         # A missing end means "still enrolled", which an unreadable one must not become.
         people = people.with_columns(start=pl.when(~unreadable["end"]).then("start"))
         people = _without_impossible_spans(people, fields.where("end"))
+    if (
+        fields.columns.has("event")
+        and not fields.columns.has("label")
+        and raw["event"].cast(pl.String).str.starts_with("2").any()
+    ):
+        _refuse_r_coding(people["event"], fields.where("event"))
     if fields.columns.has("anchor_age", "anchor_year"):  # the age holds from the start of that year
         people = people.with_columns(birth=pl.date((pl.col("anchor_year") - pl.col("anchor_age")).cast(pl.Int32), 1, 1))
     return people.drop("index_time", "anchor_age", "anchor_year", strict=False)
+
+
+def spans_of(fields: Fields, people: pl.DataFrame) -> pl.DataFrame:
+    """Enrolment. Medicare gives months in a year, not which, so a part year counts only where death explains it."""
+    has = fields.columns.has
+    if has("start", "end"):
+        return people.select("patient_id", "start", "end").drop_nulls("start")
+    named = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", Path(fields.name).name)
+    if not has("year") and not named:
+        raise InputError(f"{fields.name} gives months of enrolment but no year. Put the year in the file's name.")
+    year = pl.col("year").cast(pl.Int32) if has("year") or not named else pl.lit(int(named.group()))
+    death = pl.col("death") if has("death") else pl.lit(None, pl.Date)
+    whole = (pl.col("months") >= 12) | ((death.dt.year() == year) & (pl.col("months") >= death.dt.month()))
+    return people.filter(whole).select("patient_id", start=pl.date(year, 1, 1), end=pl.date(year, 12, 31))

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from ehr_rationale.observer import log
+from ehr_rationale.reading.cells.dates import LAST_DAY
 from ehr_rationale.reading.entries import Source
 from ehr_rationale.reading.plan.columns import MEASUREMENT, CodeColumn, Columns
-from ehr_rationale.reading.scratch import Scratch
+from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.tables import ROW, Table
-from ehr_rationale.settings.reading import Reading
 from ehr_rationale.vocab.terminology import TERMS
 
 VISIT, COST = "VISIT", "COST"
@@ -23,59 +23,75 @@ DESCRIPTIONS = pl.DataFrame(
     schema=TERMS,
     orient="row",
 )
-_DAY = ["patient_id", "index_date", "date"]
+_OWNER = pl.selectors.by_name("patient_id", "index_date", require_all=False)
 
 
-def _dated(source: Source, **columns: pl.Expr) -> pl.LazyFrame:
-    patient = source.fields.column("patient_id").cast(pl.String)
-    return source.claims().select(patient_id=patient, index_date="__index", date="__date", **columns)
+def _stated(name: str, events: pl.LazyFrame, note: str) -> Stated:
+    roles = {role: role for role in events.collect_schema() if role not in (ROW, "code", "code_system")}
+    columns = Columns(roles, [CodeColumn("code", MEASUREMENT, None, "code_system")])
+    return Stated(Table(name, events, is_parsed=False, is_large=True), Use.CLAIMS, columns, note)
 
 
-def _visits(sources: Sequence[Source]) -> pl.LazyFrame:
-    """One for each day and setting, however many claims and lines it took. A stay's value is its nights."""
-    claims = pl.concat(
-        _dated(source, code=source.fields.details["setting"].cast(pl.String), first=source.fields.day("start_date"))
-        for source in sources
-    )
-    visits = claims.drop_nulls("code").group_by(*_DAY, "code").agg(pl.col("first").min())
-    is_stay, nights = pl.col("code") == "inpatient", (pl.col("date") - pl.col("first")).dt.total_days()
-    return visits.select(
-        *_DAY,
-        "code",
+def visit_events(name: str, visits: pl.LazyFrame) -> Stated:
+    """From ROW, `patient_id`, `setting`, `first` and `last`: one for each patient, day and setting."""
+    first, last, date = pl.col("first"), pl.col("last"), pl.col("date")
+    is_stay = pl.col("setting") == "inpatient"
+    visits = visits.drop_nulls("setting").with_columns(first.dt.date(), last.dt.date())
+    day = pl.coalesce(last, pl.when(is_stay & first.is_not_null()).then(LAST_DAY), first)
+    daily = visits.group_by(_OWNER, "setting", date=day).agg(pl.col(ROW, "first").min())
+    has_days = is_stay & (date >= first)
+    events = daily.select(
+        ROW,
+        _OWNER,
+        "date",
+        "setting",
+        start_date=pl.when(has_days).then(first),
+        code="setting",
         code_system=pl.lit(VISIT),
-        value=pl.when(is_stay & (nights >= 0)).then(nights.cast(pl.Float64)),
+        value=pl.when(has_days & (date < LAST_DAY)).then((date - first).dt.total_days().cast(pl.Float64)),
         unit=pl.when(is_stay).then(pl.lit("days")),
     )
+    return _stated(f"{name} (visits)", events, "a stay is dated by its last day, and its value is its nights")
 
 
-def _amounts(source: Source) -> pl.LazyFrame:
-    if not source.has("claim_id"):
-        return _dated(source, value=source.fields.number("cost"))
-    # A claim's total is repeated on each of its lines.
-    return (
-        _dated(source, value=source.fields.number("cost"), claim=source.fields.column("claim_id"))
-        .unique()
-        .drop("claim")
+def cost_events(name: str, costs: pl.LazyFrame) -> Stated:
+    """From ROW, `patient_id`, `date` and `paid`. A day's are added up, or two equal ones would pass for a repeat."""
+    paid = costs.with_columns(pl.col("date").dt.date(), pl.col("paid").cast(pl.Float64, strict=False))
+    daily = paid.drop_nulls("paid").group_by(_OWNER, "date").agg(pl.col(ROW).min(), value=pl.sum("paid").round(2))
+    events = daily.with_columns(code=pl.lit("paid"), code_system=pl.lit(COST), unit=pl.lit(None, pl.String))
+    return _stated(f"{name} (costs)", events, "added up for each patient and day")
+
+
+def _claims(source: Source, with_index: bool, **columns: pl.Expr) -> pl.LazyFrame:
+    index = {"index_date": pl.col("__index_date")} if with_index else {}
+    return source.claims().select(
+        ROW, patient_id=source.fields.column("patient_id").cast(pl.String), **index, **columns
     )
 
 
-def _costs(sources: Sequence[Source]) -> pl.LazyFrame:
-    daily = pl.concat(map(_amounts, sources)).drop_nulls("value").group_by(_DAY).agg(pl.col("value").sum().round(2))
-    return daily.with_columns(code=pl.lit("paid"), code_system=pl.lit(COST), unit=pl.lit(None, pl.String))
+def _visits(source: Source, with_index: bool) -> pl.LazyFrame:
+    first = pl.col("__start_date") if source.has("start_date") else pl.lit(None, pl.Date)
+    return _claims(source, with_index, setting=pl.col("__setting").cast(pl.String), first=first, last=pl.col("__date"))
 
 
-def sources(claims: Sequence[Source], reading: Reading, scratch: Scratch) -> list[Source]:
+def _costs(source: Source, with_index: bool) -> pl.LazyFrame:
+    paid = {"date": pl.col("__date"), "paid": source.fields.number("cost")}
+    if not source.has("claim_id"):
+        return _claims(source, with_index, **paid)
+    # A claim's total is repeated on each of its lines.
+    lines = _claims(source, with_index, **paid, claim=source.fields.column("claim_id"))
+    return lines.group_by(pl.exclude(ROW)).agg(pl.min(ROW)).drop("claim")
+
+
+def tables(sources: Sequence[Source]) -> list[Stated]:
     """Nothing where the claims hold such events already, as a prepared cohort and some layouts do."""
-    if any(source.states_system(VISIT, COST) for source in claims):
+    if any(source.columns.codes and source.states_system(VISIT, COST) for source in sources):
         return []
-    dated = [source for source in claims if source.is_dated]
-    visited, billed = ([source for source in dated if source.has(role)] for role in ("setting", "cost"))
-    frames = ([_visits(visited)] if visited else []) + ([_costs(billed)] if billed else [])
-    if not frames:
+    dated = [source for source in sources if source.has("date")]
+    with_index, found = any(source.has("index_date") for source in dated), []
+    for role, rows, events in (("setting", _visits, visit_events), ("cost", _costs, cost_events)):
+        if frames := [rows(source, with_index) for source in dated if source.has(role)]:
+            found.append(events("the claims", pl.concat(frames, how="diagonal_relaxed")))
+    if not found:
         log.warning("--utilisation has no effect: no dated file has a setting or a cost. Name one with --column.")
-        return []
-    is_large = any(source.is_large for source in claims)
-    events = scratch.hold(pl.concat(frames, how="diagonal").sort(*_DAY, "code").with_row_index(ROW, 1), is_large)
-    roles = ["patient_id", "date", "value", "unit"] + ["index_date"] * any(source.has("index_date") for source in dated)
-    columns = Columns({role: role for role in roles}, [CodeColumn("code", MEASUREMENT, None, "code_system")])
-    return [Source(Table("the visits and costs", events, is_large=is_large), columns, reading, scratch)]
+    return found

@@ -1,9 +1,9 @@
 """How files are read."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from ehr_rationale.settings.base import Frozen, Names
 from ehr_rationale.settings.plan import Plan, loaded
@@ -50,9 +50,3 @@ class Reading(Frozen):
     source_codes: bool = False
     task: str | None = None
     decimal_mark: Literal[".", ","] | None = None
-
-    @model_validator(mode="after")
-    def _status_is_whole(self) -> Self:
-        if bool(self.status_column) != bool(self.drop_status):
-            raise ValueError("--status-column and --drop-status go together")
-        return self

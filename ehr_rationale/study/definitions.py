@@ -17,6 +17,7 @@ from ehr_rationale.study.description import listing
 from ehr_rationale.study.scales import two_scales
 from ehr_rationale.vocab.code_lists import matching, missed_era
 from ehr_rationale.vocab.terminology import Terminology
+from ehr_rationale.vocab.units import same_unit
 
 _TOLERATED_UNITS = 0.05  # of an outcome's readings may be in a unit that no rule covers
 
@@ -26,14 +27,6 @@ def with_deaths(entries: pl.DataFrame, examples: pl.DataFrame) -> pl.DataFrame:
     deaths = examples.select("patient", date=died.dt.date(), time=died.dt.time()).drop_nulls().unique()
     deaths = deaths.drop("time") if examples["death"].dtype == pl.Date else deaths
     return pl.concat([entries, deaths], how="diagonal", rechunk=False)
-
-
-def _unit_key(unit: str) -> str:
-    return "".join(unit.split()).casefold().replace("μ", "u")
-
-
-def _same_unit(one: str, other: str) -> bool:
-    return _unit_key(one) == _unit_key(other)
 
 
 class Matcher:
@@ -113,7 +106,7 @@ class Matcher:
         return {
             unit: count
             for (counted, unit), count in sorted(self._readings.items(), key=lambda item: item[0][1])
-            if counted == rule and not any(_same_unit(unit, covered) for covered in limited)
+            if counted == rule and not any(same_unit(unit, covered) for covered in limited)
         }
 
     def refuse_passed_units(self, outcome: Sequence[str]) -> None:
@@ -158,7 +151,7 @@ class Matcher:
             readings = claims.select("code_id").filter(meets).join(self._codes, on="code_id")
             counts = dict(readings["unit"].value_counts().rows())
             self._readings.update({(rule, unit): count for unit, count in counts.items()})
-            in_unit = self._codes.filter(pl.col("unit").is_in([unit for unit in counts if _same_unit(unit, rule.unit)]))
+            in_unit = self._codes.filter(pl.col("unit").is_in([unit for unit in counts if same_unit(unit, rule.unit)]))
             meets &= claims["code_id"].is_in(in_unit["code_id"].implode()).fill_null(False)
         if rule.limits:
             _refuse_two_scales(rule, claims["value"].filter(meets))

@@ -89,3 +89,73 @@ def test_a_broken_record_is_named_and_not_shown(write, line):
     with pytest.raises(InputError, match=r"(Line|Record) 2 of") as refusal:
         prepare(write(f"{json.dumps(condition('I10'))}\n{line}\n", "Condition.ndjson"))
     assert "secret" not in str(refusal.value)
+
+
+def encounter(name, start, end=None, **elements):
+    period = {"start": start} | ({"end": end} if end else {})
+    return resource("Encounter", id=name, period=period, **{"class": {"code": "IMP"}}, **elements)
+
+
+def test_a_diagnosis_is_known_when_its_whole_stay_ends(export):
+    folder = export(
+        encounter("stay", "2020-01-13", status="in-progress", meta={"versionId": "9"}),
+        encounter("stay", "2020-01-13", "2020-01-30T09:30:00Z", meta={"versionId": "10"}),
+        encounter("ward", "2020-01-13", "2020-01-20", partOf={"reference": "Encounter/stay"}),
+        encounter("bed", "2020-01-13", "2020-01-15", partOf={"reference": "Encounter/ward"}),
+        encounter("open", "2020-02-13"),
+        condition("J96.00", encounter={"reference": "Encounter/bed"}),
+        condition("I50.9", encounter={"reference": "Encounter/open"}, recordedDate="2020-02-13"),
+        resource("Observation", code=concept("718-7", LOINC), effectiveDateTime="2020-02-28", issued="2020-03-02"),
+    )
+    assert rows(prepare(folder, index_date="2020-03-01"), "code", "date", "time") == [
+        ("J96.00", "2020-01-30", "09:30:00")
+    ]
+
+
+def test_what_is_suspected_planned_or_superseded_is_left_out(export):
+    drug = {"medicationCodeableConcept": concept("860975", "rxnorm"), "authoredOn": "2020-01-14"}
+    folder = export(
+        condition("I10", id="1", meta={"lastUpdated": "2020-01-14T10:00:00+05:00"}),
+        condition("I11.9", id="1", meta={"lastUpdated": "2020-01-14T09:00:00Z"}),
+        condition("C34.90", id="2"),
+        condition("C34.90", id="2", verificationStatus=concept("entered-in-error")),
+        condition("I26.99", verificationStatus=concept("provisional")),
+        resource("MedicationRequest", status="active", intent="plan", **drug),
+    )
+    found = prepare(folder)
+    assert rows(found, "code") == [("I11.9",)]
+    assert found.lost_rows["reason"].to_list() == ["left out by status"] * 5
+
+
+def test_every_coding_counts_for_a_list_and_one_is_the_event(export):
+    codings = [("84114007", SNOMED), ("428.0", "http://hl7.org/fhir/sid/icd-9-cm"), ("I50.9", ICD)]
+    folder = export(condition("I10"), condition("") | {"code": {"coding": [concept(*c)["coding"][0] for c in codings]}})
+    assert rows(prepare(folder), "code") == [("I10",), ("I50.9",)]
+    for code in ("SNOMED:84114007", "428", "I50"):
+        assert rows(prepare(folder, exclude_codes=code), "code") == [("I10",)]
+
+
+@pytest.mark.parametrize(
+    "care",
+    [{"type": concept("HHA")}, {"supportingInfo": [{"category": concept("typeofbill"), "code": concept("0211")}]}],
+)
+def test_home_care_and_nursing_are_no_hospital_stay(export, care):
+    diagnoses = [{"sequence": 1, "diagnosisCodeableConcept": concept("I509")}]
+    claim = {"diagnosis": diagnoses, "billablePeriod": {"end": "2020-02-15"}, "subType": concept("inpatient")}
+    assert "setting" not in prepare(export(resource("ExplanationOfBenefit", **claim, **care))).cohort
+
+
+def test_a_search_is_read_only_with_all_its_pages(write):
+    def page(name, code, *links):
+        bundle = {"resourceType": "Bundle", "type": "searchset", "entry": [{"resource": condition(code)}]}
+        return write(json.dumps(bundle | {"link": [{"relation": link} for link in links]}), f"f/{name}.json").parent
+
+    with pytest.raises(InputError, match="only some pages"):
+        prepare(page(1, "I10", "self", "next"))
+    assert rows(prepare(page(2, "J45", "self")), "code") == [("I10",), ("J45",)]
+
+
+def test_a_patient_who_replaces_another_has_both_records(export):
+    link = [{"type": "replaces", "other": {"reference": "Patient/old"}}]
+    folder = export({"resourceType": "Patient", "id": "a", "link": link}, condition("I10", patient="Patient/old"))
+    assert rows(prepare(folder)) == [("a", "I10", "2020-01-14")]

@@ -60,5 +60,5 @@ def test_a_plan_passed_back_changes_nothing(table_with):
 
 def test_the_plan_does_not_call_a_column_unused_that_a_code_comes_from(write):
     entry = plan(write(" ".join(TABLES["OMOP"])))["tables"][0]
-    assert {"condition_source_value", "condition_start_date"} <= set(entry["drawn_on"])
+    assert "condition_source_value" in entry["drawn_on"]
     assert "unused" not in entry

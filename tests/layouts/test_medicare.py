@@ -62,3 +62,18 @@ def test_a_year_with_any_month_of_advantage_or_without_part_b_is_not_enrolled(wr
     write(f"DESYNPUF_ID,BENE_BIRTH_DT,{months} a,19400120,12,12,0 b,19400120,12,0,0 c,19400120,12,12,2", "m/2020.csv")
     write("DESYNPUF_ID,CLM_THRU_DT,ICD9_DGNS_CD_1 a,20200520,4019 b,20200520,4019 c,20200520,4019", "m/carrier.csv")
     assert by_patient(prepare("m", **STUDY), "setting") == {"a": "outpatient"}
+
+
+def test_a_claims_other_files_say_whether_it_was_paid_and_an_emergency(write):
+    header = "BENE_ID,CLM_ID,NCH_CLM_TYPE_CD,CLM_THRU_DT"
+    visits = "1,a,40,20200314,F,,R079 1,b,40,20200315,N,,I214 1,c,40,20200316,F,C,I509"
+    write(f"{header},FINAL_ACTION,CLM_MDCR_NON_PMT_RSN_CD,PRNCPAL_DGNS_CD {visits}", "m/base.csv")
+    write(f"{header},CLM_LINE_NUM,REV_CNTR,HCPCS_CD 1,a,40,20200314,1,0450,99284", "m/revenue.csv")
+    write(f"{header},CARR_CLM_PMT_DNL_CD,PRNCPAL_DGNS_CD 1,d,71,20200414,D,J45 1,e,71,20200415,1,I10", "m/carrier.csv")
+    lines = "1,d,71,20200414,1,A,J45 1,e,71,20200415,1,A,E119 1,e,71,20200415,2,N,C3490"
+    write(f"{header},LINE_NUM,LINE_PRCSG_IND_CD,LINE_ICD_DGNS_CD {lines}", "m/lines.csv")
+    assert rows(prepare("m"), "code", "setting") == [
+        ("E11.9", "outpatient"),
+        ("I10", "outpatient"),
+        ("R07.9", "emergency"),
+    ]

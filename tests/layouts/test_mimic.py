@@ -60,3 +60,12 @@ def test_years_that_a_spreadsheet_cut_short_are_refused(write):
     with pytest.raises(InputError, match="lost their century"):
         prepare(FOLDER)
     assert rows(prepare(FOLDER, date_format="%m/%d/%y"), "date") == [("1964-04-17",)]
+
+
+def test_a_result_is_known_when_stored_and_words_are_facts(write):
+    results = ["1,7,2130-04-14,2130-04-16,POS,,0", "1,8,2130-04-14,2130-04-14,>60,60,0", "1,9,2130-04-14,,5,5,1"]
+    path = write(" ".join(["subject_id,itemid,charttime,storetime,value,valuenum,error", *results]), "chartevents.csv")
+    assert rows(prepare(path), "code", "date", "value", "comparator") == [
+        ("7=Positive", "2130-04-16", None, None),
+        ("8", "2130-04-14", 60, ">"),
+    ]

@@ -116,3 +116,14 @@ def test_a_label_added_to_an_omop_table_is_read(write):
         "1": 1,
         "2": 0,
     }
+
+
+def test_a_suspicion_is_no_diagnosis_and_a_concept_is_found_by_its_own_code(write):
+    header = "person_id,condition_concept_id,condition_start_date,condition_status_concept_id"
+    write(
+        f"{header} 1,10,2020-01-14,32902 1,20,2020-01-14,32893 1,20,2020-01-15,32890 1,20,2020-01-16,32899", "o/c.csv"
+    )
+    write(
+        "concept_id,concept_name,vocabulary_id,concept_code 10,A,SNOMED,38341003 20,B,SNOMED,84114007", "o/concept.csv"
+    )
+    assert rows(prepare("o", exclude_codes="SNOMED:38341003")) == [("1", "20", "2020-01-14")]

@@ -39,7 +39,10 @@ def test_a_reversal_cancels_one_line_of_its_claim(write):
 
 @pytest.mark.parametrize(
     ("code", "options", "advice"),
-    [("I509", {}, "--column claim_id=NAME"), ("", {"column": "claim_id=claim"}, "match no line of their claim")],
+    [
+        ("I509", {"column": "claim_id=none"}, "--column claim_id=NAME"),
+        ("", {"column": "claim_id=claim"}, "match no line of their claim"),
+    ],
 )
 def test_a_line_that_may_have_been_reversed_is_reported(write, caplog, code, options, advice):
     path = write(f"claim,patient_id,date,code,status 1,a,2020-01-15,I509,PAID 1,a,2020-01-15,{code},REVERSED")
@@ -47,12 +50,59 @@ def test_a_line_that_may_have_been_reversed_is_reported(write, caplog, code, opt
     assert advice in caplog.text
 
 
-def test_every_unpaid_status_is_named_until_it_is_dropped(write, caplog):
-    path = write("patient_id,code,stat a,I10,PAID a,I509,DENIED b,I509,REVERSED b,E119,VOID")
-    prepare(path)
-    assert "--drop-status 'DENIED,REVERSED,VOID'" in caplog.text
-    prepare(path, status_column="stat", drop_status="denied")
-    assert "also has 'reversed,void'" in caplog.text
+@pytest.mark.parametrize(
+    ("column", "true", "untrue"),
+    [
+        ("claim_status", "PAID", "DENIED"),
+        ("state", "Paid", "Reversed"),
+        ("verification", "confirmed", "refuted"),
+        ("diagnosis_certainty", "Confirmed", "Suspected"),
+        ("dx_type", "final", "admitting"),
+        ("DX_SOURCE", "FI", "AD"),
+        ("OrderStatus", "completed", "entered-in-error"),
+        ("procedure_status", "done", "Planned"),
+        ("mar_action", "Given", "Not_Given"),
+        ("is_deleted", "false", "true"),
+        ("denied", "0", "1"),
+        ("cancel_reason", "", "duplicate"),
+        ("void_date", "", "2020-05-01"),
+        ("rule_out_flag", "N", "Y"),
+        ("is_valid", "T", "F"),
+        ("quantity", "30", "-30"),
+    ],
+)
+def test_a_row_that_is_not_true_is_left_out_and_counted(write, column, true, untrue):
+    path = write(f"patient_id,date,code,{column} a,2020-01-14,I10,{true} b,2020-01-15,I509,{untrue}")
+    found = prepare(path)
+    assert codes(found) == ["I10"]
+    assert found.lost_rows.select("row", "reason").rows() == [(3, "left out by status")]
+    assert codes(prepare(path, column="status=none")) == ["I10", "I50.9"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("smoking", "denied"), ("admission_type", "planned"), ("status", "pending"), ("status", "not_denied")],
+)
+def test_a_word_about_something_else_leaves_a_row_true(write, column, cell):
+    assert codes(prepare(write(f"patient_id,code,{column} a,I10,{cell}"))) == ["I10"]
+
+
+def test_an_untrue_status_is_found_however_late_it_comes(write):
+    assert codes(prepare(write("patient_id,code,status" + " a,I10,paid" * 2500 + " a,I509,void"))) == ["I10"]
+
+
+def test_the_users_own_statuses_replace_the_known_ones(write, caplog):
+    path = write("patient_id,code,stat a,I10,P a,I509,D b,J45,REVERSED")
+    assert codes(prepare(path, drop_status="D")) == ["I10", "J45"]
+    assert "also has 'reversed'" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["days_supply", "paid_amount"])
+def test_a_negative_line_takes_the_latest_like_one_with_it(write, column):
+    fills = [("01-14", 30), ("02-14", 30), ("02-16", -30), ("03-14", 30)]
+    rows = " ".join(f"a,2020-{day},00093104801,{size}" for day, size in fills)
+    found = prepare(write(f"patient_id,fill_date,ndc,{column} {rows}")).cohort
+    assert found["date"].dt.month().to_list() == [1, 3]
 
 
 @pytest.mark.parametrize("line", ["TRAILER|2|", "Total||2", "(2 rows affected)", "*** END OF FILE ***", "Row count: 2"])

@@ -73,3 +73,30 @@ def test_an_unseen_code_takes_its_nearest_known_ancestors_token():
     found = Vocabulary.of(known, terminology).look_up(asked, Hierarchy(terminology, shares_eras=True))
     category, child = ANY_CODE + 1, ANY_CODE + 2
     assert found.select("token", "unseen").rows() == [(child, False), (child, True), (category, True), (ANY_CODE, True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("patient_id,snomedct_code a,38341003", ("SNOMED", "38341003")),
+        ("patient_id,rxcui a,860975", ("RXNORM", "860975")),
+        ("patient_id,concept_cd a,ICD9CM:V10.3", ("ICD9CM", "V10.3")),
+        ("patient_id,code a,LOINC|4548-4", ("LOINC", "4548-4")),
+        ("patient_id,date,dx,Dx_Codetype a,2020-01-14,V103,09", ("ICD9CM", "V10.3")),
+        ("patient_id,date,dx1,dx1_type a,2020-01-14,V103,9", ("ICD9CM", "V10.3")),
+        ("patient_id,date,diagnosis_code,diagnosis_code_format a,2020-01-14,V103,ICD9CM", ("ICD9CM", "V10.3")),
+    ],
+)
+def test_a_stated_system_beats_a_guess(write, text, read):
+    assert prepare(write(text)).cohort.select("code_system", "code").rows() == [read]
+
+
+def test_the_other_edition_in_a_cell_counts_for_lists(write):
+    path = write('patient_id,code\na,"428.0, I50.9"\na,I10\n')
+    assert prepare(path, code_system="ICD10CM").cohort["code"].to_list() == ["I10", "I50.9"]
+    assert prepare(path, code_system="ICD10CM", exclude_codes="428").cohort["code"].to_list() == ["I10"]
+
+
+def test_codes_that_a_spreadsheet_rounded_are_refused(write):
+    with pytest.raises(InputError, match="spreadsheet has rounded"):
+        prepare(write("patient_id,ndc a,5.12346E+10"))

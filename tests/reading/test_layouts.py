@@ -69,8 +69,10 @@ def test_a_stay_that_spans_the_index_date_is_not_input(write, caplog):
     )
     assert stay.cohort.select(pl.col("^code$").drop_nulls()).is_empty()
     assert "admission" not in caplog.text
-    prepare(write("patient_id,admit_date,dx1 a,2020-03-01,I10"), index_date="2020-03-03")
-    assert "dates its codes by admission" in caplog.text
+    admitted = write("patient_id,admit_date,dx1 a,2020-03-01,I10")
+    with pytest.raises(InputError, match="dates its codes by admission"):
+        prepare(admitted, index_date="2020-03-03")
+    assert prepare(admitted, index_date="2020-03-03", date_column="admit_date").cohort["code"].to_list() == ["I10"]
 
 
 def test_diagnoses_procedures_and_drugs_from_several_files(write):

@@ -70,9 +70,6 @@ def test_a_claim_without_a_last_day_keeps_its_other_date(write, last_day):
         ("reason", ("R079", "R05"), "--code-columns"),
         ("paid", ("2020-04-01", "2020-04-02"), "--date-column"),
         ("src", ("CVX", "LOCAL"), "--system-column 'src'"),
-        ("state", ("Paid", "Denied"), "--drop-status 'Denied'"),
-        ("denied", ("0", "1"), "--drop-status '1'"),
-        ("verification", ("confirmed", "refuted"), "--drop-status 'refuted'"),
         ("member_id", ("M1", "M2"), "--id-column"),
     ],
 )
@@ -231,9 +228,3 @@ def test_a_plan_follows_like_files_that_have_moved(vendor, tmp_path, caplog):
     (tmp_path / "in").rename("moved")
     assert prepare("moved", plan=edited).cohort.filter(patient_id="b")["code_system"].n_unique() == 2
     assert "not among the files" not in caplog.text
-
-
-def test_lines_apart_from_their_claims_are_to_be_joined(write):
-    write("claim_id,patient_id,date 1,a,2020-01-14", "in/header.csv")
-    with pytest.raises(InputError, match=r"shares 'claim_id' with .*header\.csv.*join the two"):
-        prepare(write("claim_id,dx_code 1,I10", "in/lines.csv").parent)

@@ -101,3 +101,12 @@ def test_age_comes_from_the_birth_date_on_the_index_date(write):
     people = write("patient_id,dob,gender,index_date a,1950-06-02,F,2020-06-01 b,1950-06-01,M,2020-06-01", "people.csv")
     cohort = prepare(write("patient_id,code,date a,I10,2019-01-01"), patients=people).cohort
     assert cohort.select("age", "sex").rows() == [(69, "female"), (70, "male")]
+
+
+def test_events_coded_as_r_codes_them_are_refused(write):
+    with pytest.raises(InputError, match="censored"):
+        prepare(write("patient_id,code,followup_days,event a,I10,40,1 b,I10,50,2"), horizon=30)
+
+
+def test_a_state_is_no_column_of_ids(write):
+    assert len(prepare(write(",patient_id,date,code,state 0,a,2021-06-15,I10,WA 1,b,2021-06-15,I10,ID")).cohort) == 2

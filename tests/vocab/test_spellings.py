@@ -9,7 +9,8 @@ from ehr_rationale.vocab.systems import is_known_system, system_name
 def read(*cells, kind="diagnosis", stated=None, given=None, is_late=None):
     """Each cell's codes, as `SYSTEM:code SYSTEM:code`."""
     spellings = [Spelling(kind, cell, stated, is_late, 1) for cell in cells]
-    return [" ".join(map(":".join, codes)) for codes in identify_cells(spellings, "claims.csv", given, None)]
+    cells = identify_cells(spellings, "claims.csv", given, None)
+    return [" ".join(f"{system}:{code}" for system, code, is_alias in codes if not is_alias) for codes in cells]
 
 
 @pytest.mark.parametrize(
@@ -66,9 +67,8 @@ def test_words_are_no_list(cell):
     assert read(cell) == [f"OTHER:{cell}"]
 
 
-def test_a_diagnosis_in_both_editions_is_read_in_the_one_named(caplog):
+def test_a_diagnosis_in_both_editions_is_read_in_the_one_named():
     assert read("428.0, I50.9", "401.9", stated="icd9", given="ICD10CM") == ["ICD10CM:I50.9", "ICD9CM:401.9"]
-    assert "both ICD-9 and ICD-10" in caplog.text
     assert read("428.0, I50.9", stated="icd9") == ["ICD9CM:428.0"]
 
 

@@ -1,5 +1,6 @@
 """The century of a birth whose year has two digits, going by the claims."""
 
+import datetime as dt
 from collections.abc import Sequence
 
 import polars as pl
@@ -9,6 +10,7 @@ from ehr_rationale.reading.cells.dates import PLACEHOLDERS, PREGNANCY_DAYS
 from ehr_rationale.reading.entries import Source
 
 _BIRTH = pl.col("birth")
+_UNDATED_END = dt.date(2026, 12, 31)
 
 
 def _days_seen(source: Source) -> pl.DataFrame:
@@ -30,15 +32,12 @@ def with_centuries(source: Source, claims: Sequence[Source]) -> pl.DataFrame:
     if not is_short.any():
         return people
     seen = pl.concat(map(_days_seen, claims))
+    last = seen["last"].max() or (people["index_date"].dt.date().max() if source.has("index_date") else None)
     first = seen.group_by("patient_id").agg(pl.col("first").min())
     firsts = people.join(first, on="patient_id", how="left", maintain_order="left")["first"]
-    known_by = pl.lit(firsts).fill_null(pl.lit(seen["last"].max(), pl.Date)) + pl.duration(days=PREGNANCY_DAYS)
-    known_by = pl.min_horizontal(known_by, "death") if source.has("death") else known_by
+    known_by = pl.lit(firsts).fill_null(pl.lit(last or _UNDATED_END, pl.Date)) + pl.duration(days=PREGNANCY_DAYS)
+    known_by = pl.min_horizontal(known_by, pl.col("death").dt.date()) if source.has("death") else known_by
     is_earlier = (pl.lit(is_short) & (known_by < _BIRTH)).fill_null(False)
     if count := people.filter(is_earlier)["patient_id"].n_unique():
-        log.warning(
-            "%s has two-digit years. Births put in the 1900s, since they would otherwise follow the claims: %s. "
-            "A centenarian can still pass for a child; four digits settle it.",
-            source.fields.where("birth"), f"{count:,}",
-        )  # fmt: skip
+        log.info("%s has two-digit years. Births put in the 1900s: %s.", source.fields.where("birth"), f"{count:,}")
     return people.with_columns(birth=pl.when(is_earlier).then(_BIRTH.dt.offset_by("-100y")).otherwise(_BIRTH))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
+from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading.cells import code_cells
 from ehr_rationale.reading.cells.code_cells import looks_like_code
@@ -17,6 +18,9 @@ __all__ = ["ICD10_START", "Spelling", "identify_cells", "looks_like_code"]
 
 DIAGNOSIS, PROCEDURE, DRUG = "diagnosis", "procedure", "drug"
 _AS_PROCEDURE = {ICD9CM: ICD9PROC, ICD10CM: ICD10PCS}
+_UNSTATED = ("NI", "UN", "UNKNOWN")
+_PREFIXED = re.compile(r"([A-Za-z][\w -]+|\w+:\S+(?=\|))(?::|\||//?)\s*([^\s/]\S*)")
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _HCPCS_STARTS = tuple("0123456789ABCDEGHJKLMPQRSTUV")
 
 
@@ -25,49 +29,53 @@ class _Entry(NamedTuple):
 
     cell: int
     spelling: Spelling
-
-    def but(self, text: str | None = None, stated: str | None = None) -> "_Entry":
-        spelling = self.spelling
-        return _Entry(self.cell, spelling._replace(text=text or spelling.text, stated=stated or spelling.stated))
+    is_alias: bool
 
 
 def _stated(spelling: Spelling, given: str | None) -> str | None:
-    if spelling.stated:
+    if spelling.stated and spelling.stated.upper() not in _UNSTATED:
         return systems.system_name(spelling.stated)
     is_for_diagnoses = spelling.kind in (PROCEDURE, DRUG) or (spelling.kind != DIAGNOSIS and given in DIAGNOSES)
     return None if is_for_diagnoses else given
 
 
-def _one_era(texts: list[str], wanted: str | None) -> list[str]:
-    """eICU gives each diagnosis in both systems in one cell. Where one system is named, its codes are the ones."""
-    eras = [candidates(text).listed for text in texts]
-    if wanted not in DIAGNOSES or not any(wanted in listed for listed in eras):
-        return texts
-    return [text for text, listed in zip(texts, eras, strict=True) if wanted in listed or not listed]
+def _other_era(texts: list[str], wanted: str | None) -> dict[str, str]:
+    """eICU gives each diagnosis in both systems in one cell. Where one system is named, the other's are aliases."""
+    eras = {text: candidates(text).listed for text in texts}
+    if wanted not in DIAGNOSES or not any(wanted in listed for listed in eras.values()):
+        return {}
+    return {text: listed[0] for text, listed in eras.items() if listed and wanted not in listed}
 
 
 def _entries(spellings: list[Spelling], where: str, given: str | None) -> list[_Entry]:
-    entries, doubled = [], 0
+    entries = []
     for cell, spelling in enumerate(spellings):
-        stated = _stated(spelling, given)
-        texts = [text for text in code_cells.codes_in(spelling.text, stated) if not code_cells.is_punctuation(text)]
-        if len(texts) > 1 and spelling.kind == DIAGNOSIS:
-            kept = _one_era(texts, given if given in DIAGNOSES else stated)
-            doubled += spelling.rows * (len(kept) < len(texts))
-            texts = kept
-        entries += [_Entry(cell, spelling._replace(text=text, stated=stated)) for text in texts]
-    if doubled:
-        log.warning(
-            "%s has cells with both ICD-9 and ICD-10 codes (%s in all). Those of the system named are read; "
-            "--code-system chooses it.", where, f"{doubled:,}",
-        )  # fmt: skip
+        if _ROUNDED.fullmatch(spelling.text):
+            raise InputError(
+                f"{where} has codes like {spelling.text}: a spreadsheet has rounded them, so different codes may now "
+                "be one. Export the column again as text."
+            )
+        stated, written = _stated(spelling, given), spelling.text
+        prefixed = _PREFIXED.fullmatch(written)
+        is_open = stated is None or systems.is_known_system(
+            stated
+        )  # in the user's own system a colon is part of a code
+        if prefixed and is_open and systems.is_known_system(prefixed[1]) and not candidates(prefixed[1]).listed:
+            stated, written = systems.system_name(prefixed[1]), prefixed[2]
+        texts = [text for text in code_cells.codes_in(written, stated) if not code_cells.is_punctuation(text)]
+        is_list = len(texts) > 1 and spelling.kind == DIAGNOSIS
+        aliases = _other_era(texts, given if given in DIAGNOSES else stated) if is_list else {}
+        for text in texts:
+            entries.append(
+                _Entry(cell, spelling._replace(text=text, stated=aliases.get(text, stated)), text in aliases)
+            )
     return entries
 
 
 def _repaired(entries: list[_Entry], where: str) -> list[_Entry]:
     """Undoes what storing codes as numbers did to them, where the other codes of the column show it."""
     columns: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-    for _, spelling in entries:
+    for _, spelling, _ in entries:
         columns[spelling.kind, spelling.stated].add(spelling.text)
     repairs = {}
     for (kind, stated), texts in columns.items():
@@ -85,7 +93,8 @@ def _repaired(entries: list[_Entry], where: str) -> list[_Entry]:
         # No system has four digits or more before a dot.
         repairs[kind, stated] = {text: re.sub(r"^(\d{4,})\.0+$", r"\1", text) for text in texts} | repair
     return [
-        entry.but(text=repairs[entry.spelling.kind, entry.spelling.stated][entry.spelling.text]) for entry in entries
+        _Entry(cell, part._replace(text=repairs[part.kind, part.stated][part.text]), is_alias)
+        for cell, part, is_alias in entries
     ]
 
 
@@ -144,8 +153,10 @@ def _code(system: str, text: str) -> Code:
     return system, diagnosis_code(system, text) if system in DIAGNOSES else systems.canonical(system, text)
 
 
-def identify_cells(spellings: list[Spelling], where: str, given: str | None, expected: str | None) -> list[list[Code]]:
-    """The codes of each spelling: none for a filler, and several for a list.
+def identify_cells(
+    spellings: list[Spelling], where: str, given: str | None, expected: str | None
+) -> list[list[tuple[str, str, bool]]]:
+    """Each spelling's systems and codes, and whether each is only an alias: none for a filler, and several for a list.
 
     `given` is --code-system, and `expected` the one ICD system that a trained model knows.
     """
@@ -158,8 +169,8 @@ def identify_cells(spellings: list[Spelling], where: str, given: str | None, exp
     completed = code_cells.completed_ndcs({code for system, code in codes if system == NDC})
     codes = [(system, completed.get(code, code) if system == NDC else code) for system, code in codes]
     warn_of_doubts(parts, codes, where)
-    cells: list[list[Code]] = [[] for _ in spellings]
+    cells: list[list[tuple[str, str, bool]]] = [[] for _ in spellings]
     for entry, code in zip(entries, codes, strict=True):
-        if code not in cells[entry.cell]:
-            cells[entry.cell].append(code)
+        if (*code, entry.is_alias) not in cells[entry.cell]:
+            cells[entry.cell].append((*code, entry.is_alias))
     return cells

@@ -43,21 +43,21 @@ def _stacked(
 
 
 class Spellings:
-    """`rows` has the table's columns and `__date`."""
+    """`rows` has the table's columns and `__date`, and may have `__unit` and `__answer`."""
 
     def __init__(self, fields: Fields, rows: pl.LazyFrame) -> None:
         self._fields, self._rows, self._codes = fields, rows, fields.columns.codes
-        self.keys = ["column", "spelling", "version", "is_late"] + ["spelled_unit"] * fields.columns.has("unit")
+        self._results = [name for name in ("__unit", "__answer") if name in rows.collect_schema()]
+        self.keys = ["column", "spelling", "version", "is_late", *self._results]
         # Columns of one kind and stated system share a `column` number.
-        families = [(column.kind, column.system) for column in self._codes]
+        families = [(column.kind, column.system, column.is_alias) for column in self._codes]
         self.families = [families.index(family) for family in families]
         self._identified: pl.DataFrame | None = None
 
     def long(self, rows: pl.LazyFrame, carried: Mapping[str, pl.Expr], positions: bool = False) -> pl.LazyFrame:
         """One row for each cell. Columns that are read alike are stacked in one step, however many they are."""
         carried = {**carried, "is_late": pl.col("__date") >= ICD10_START}
-        if "spelled_unit" in self.keys:
-            carried["spelled_unit"] = self._fields.column("unit").cast(pl.String)
+        carried |= {name: pl.col(name) for name in self._results}
         stacks: dict[tuple[int, str | None], list[CodeColumn]] = defaultdict(list)
         for column, family in zip(self._codes, self.families, strict=True):
             stacks[family, column.version_column].append(column)
@@ -91,8 +91,9 @@ class Spellings:
         words = found.filter(is_word & pl.col("text").is_null())["spelling"].to_list()
         if not words or not self._fields.columns.has("value"):
             return []
-        has_value = self._fields.column("value").cast(pl.String).str.contains(r"\d").fill_null(False)
-        cells = self.long(self._rows, {"has_value": has_value}).filter(pl.col("spelling").is_in(words))
+        cells = self.long(self._rows, {"has_value": pl.col("__value").is_not_null()}).filter(
+            pl.col("spelling").is_in(words)
+        )
         shares = self._fields.collect(cells.group_by("spelling").agg(pl.col("has_value").mean()))
         return shares.filter(pl.col("has_value") > 0.5)["spelling"].to_list()
 
@@ -119,10 +120,10 @@ class Spellings:
         return self.found["is_late"].is_not_null().any()
 
     def identify(self, expected: str | None) -> pl.DataFrame:
-        """A row for each code of each spelling, with `code_system`, `code` and `unit`. A filler has one, of nulls."""
+        """A row for each code of each spelling: `code_system`, `code`, `unit` and `is_alias`. A filler has nulls."""
         found = self.found.drop_nulls("text")
         covariates = found.filter(is_covariate(pl.col("stated"))).with_columns(
-            code_system=pl.lit(COVARIATE), code="text"
+            code_system=pl.lit(COVARIATE), code="text", is_alias=False
         )
         found = found.filter(~is_covariate(pl.col("stated")))
         # Rows without a date are lost anyway where the others have one, and must not force a question.
@@ -132,13 +133,23 @@ class Spellings:
             for family, text, stated, is_late, rows in found["column", "text", "stated", "is_late", "rows"].rows()
         ]
         cells = identify_cells(spellings, self._fields.name, self._fields.reading.code_system, expected)
-        filler: Sequence[tuple[str | None, str | None]] = [(None, None)]
+        filler: Sequence[tuple[str | None, str | None, bool]] = [(None, None, False)]
         listed = [(number, *code) for number, codes in enumerate(cells) for code in codes or filler]
-        codes = pl.DataFrame(listed, schema={"cell": pl.UInt32, **dict.fromkeys(KEY, pl.String)}, orient="row")
-        identified = pl.concat([found[codes["cell"]].hstack(codes.select(KEY)), covariates])
-        has_units = "spelled_unit" in self.keys
-        unit = measurements.units(identified["spelled_unit"], self._fields.where("unit")) if has_units else pl.lit("")
-        self._identified = identified.select(*self.keys, *KEY, unit=unit)
+        schema = {"cell": pl.UInt32(), **dict.fromkeys(KEY, pl.String()), "is_alias": pl.Boolean()}
+        codes = pl.DataFrame(listed, schema=schema, orient="row")
+        identified = pl.concat([found[codes["cell"]].hstack(codes.drop("cell")), covariates])
+        code, unit = pl.col("code"), pl.lit("")
+        if "__unit" in self.keys:
+            unit = pl.lit(measurements.units(identified["__unit"], f"The units of {self._fields.name}"))
+        if "__answer" in self.keys:
+            is_answered = pl.col("__answer").is_not_null() & ~pl.col("code_system").is_in([*_ZEROS_MATTER, COVARIATE])
+            code = pl.when(is_answered).then(code + "=" + pl.col("__answer")).otherwise(code)
+            unit = pl.when(is_answered).then(pl.lit("")).otherwise(unit)
+        aliases = [family for family, column in zip(self.families, self._codes, strict=True) if column.is_alias]
+        is_alias = pl.col("is_alias") | pl.col("column").is_in(aliases)
+        self._identified = identified.with_columns(code=code, test="code", unit=unit, is_alias=is_alias).select(
+            *self.keys, *KEY, "test", "unit", "is_alias", "rows"
+        )
         return self._identified
 
     @property
@@ -154,7 +165,9 @@ class Spellings:
 
     def join_keys(self) -> list[str]:
         """Most files need only the spelling to place a code, and one key joins much faster than four."""
-        meanings = self.identified.group_by(self.keys).agg(meaning=pl.concat_str(*KEY, "unit", separator="\0").sort())
+        meanings = self.identified.group_by(self.keys).agg(
+            meaning=pl.concat_str(*KEY, "unit", "is_alias", separator="\0").sort()
+        )
         is_enough = meanings.n_unique(["spelling", "meaning"]) == meanings["spelling"].n_unique()
         return ["spelling"] if is_enough else self.keys
 
@@ -165,7 +178,8 @@ class Spellings:
             pl.col("description").str.len_chars().is_between(1, MAX_DESCRIPTION_LENGTH)
         )
         counts = self._fields.collect(cells.group_by(*self.keys, "description").len())
-        alone = self.identified.drop_nulls("code").filter(pl.len().over(self.keys) == 1)
+        alone = self.identified.drop_nulls("code").filter(~pl.col("is_alias")).filter(pl.len().over(self.keys) == 1)
+        alone = alone.with_columns(code="test")
         counts = (
             counts.join(alone, on=self.keys, nulls_equal=True).group_by(*KEY, "description").agg(pl.col("len").sum())
         )

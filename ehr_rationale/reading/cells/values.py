@@ -10,7 +10,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.schema import MAX_FIELD_LENGTH, TEST, TRAIN, VAL
 
-_MISSING = ["", "na", "n/a", "#n/a", "null", "nan", "none", ".", "-", "--", "\\n", "<na>", "nat"]
+MISSING = ["", "na", "n/a", "#n/a", "null", "nan", "none", ".", "-", "--", "\\n", "<na>", "nat"]
 _LABELS = {
     **dict.fromkeys(["1", "case", "yes", "y", "true", "t"], 1),
     **dict.fromkeys(["0", "control", "no", "n", "false", "f"], 0),
@@ -22,12 +22,13 @@ _SPLITS = {
 }
 _SEXES = {**dict.fromkeys(["m", "man", "8507"], "male"), **dict.fromkeys(["f", "woman", "8532"], "female")}
 _UNKNOWN_SEXES = ["u", "unknown"]
-EVENTS = {**_LABELS, "2": 2, "censored": 0, "event": 1}
+EVENTS = {**_LABELS, "2": 2, "censored": 0, "event": 1, "outcome": 1, "competing": 2}
 SETTING = pl.Enum(["inpatient", "outpatient", "emergency"])
+# With HL7's and PCORnet's abbreviations.
 _SETTINGS = {
-    **dict.fromkeys(["inpatient", "ip", "i", "imp", "inp", "acuteinpatient", "inpatienthospital"], "inpatient"),
-    **dict.fromkeys(["outpatient", "op", "o", "amb", "ambulatory", "office", "outpatienthospital"], "outpatient"),
-    **dict.fromkeys(["emergency", "er", "ed", "e", "emer", "emergencyroom", "emergencydepartment"], "emergency"),
+    "inpatient": "(acute|hospital)?inpatient(hospital|stay|admission|visit)?|hospitali[sz]ation|i|ip|imp|inpt?|ei",
+    "outpatient": "(hospital)?outpatient.*|office.*|ambulatory.*|clinic|urgentcare|telehealth|o|op|outpt|amb|av|oa|th",
+    "emergency": "emergency(room|department|dept)?(visit)?|e|er|ed|emer",
 }
 # CMS's place-of-service codes. The others, such as a laboratory or a nursing home, are none of the three.
 INPATIENT_PLACES = ("21", "51", "61")
@@ -36,7 +37,11 @@ _PLACES = {
     **dict.fromkeys(["02", "10", "11", "17", "19", "20", "22", "24", "49", "50", "53", "62", "71", "72"], "outpatient"),
     "23": "emergency",
 }
-POSITIONS = {"principal": "1", "primary": "1", "secondary": "2"}
+POSITIONS = {
+    **dict.fromkeys(["principal", "primary", "main", "p", "y", "yes", "t", "true"], "1"),
+    **dict.fromkeys(["secondary", "other", "major", "s", "n", "no", "f", "false"], "2"),
+}
+_DEAD = r"^(1|y|yes|t|true|dead|deceased|died|expired)$"
 MAX_AGE = 125
 
 
@@ -45,7 +50,7 @@ def glimpsed(cell: object) -> str | None:
     if not isinstance(cell, str | int | float | Decimal | dt.date | dt.time):
         return None
     text = str(cell)[:MAX_FIELD_LENGTH].strip().strip("=\"'").removesuffix(".0")
-    return None if text.lower() in _MISSING else text
+    return None if text.lower() in MISSING else text
 
 
 def tidy(values: pl.Series, where: str) -> pl.Series:
@@ -59,7 +64,7 @@ def tidy(values: pl.Series, where: str) -> pl.Series:
         )
     text = text.str.strip_chars().str.strip_chars("\u200b\ufeff").str.replace(r"""^=?"(.*)"$|^'(.*?)'?$""", "${1}${2}")
     text = text.str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
 
 
 def code_text(values: pl.Series, where: str) -> pl.Series:
@@ -176,8 +181,13 @@ def followup_days(values: pl.Series, where: str) -> pl.Series:
     return days.cast(pl.Int32) if (days == days.round()).all() else days
 
 
+def deaths(values: pl.Series, where: str) -> pl.Series:
+    return whole(values, where).str.to_lowercase().str.contains(_DEAD)
+
+
 def setting_of(text: str) -> str | None:
-    return _SETTINGS.get(re.sub(r"[\W_]", "", text.lower()))
+    word = re.sub(r"[\W_]", "", text.lower())
+    return next((setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)), None)
 
 
 def settings(values: pl.Series, where: str, are_places: bool) -> pl.Series:
@@ -191,8 +201,8 @@ def settings(values: pl.Series, where: str, are_places: bool) -> pl.Series:
     return known
 
 
-def positions(values: pl.Series, where: str) -> pl.Series:
-    text = whole(values, where).str.to_lowercase().replace(POSITIONS)
+def positions(values: pl.Series, where: str, is_flag: bool) -> pl.Series:
+    text = whole(values, where).str.to_lowercase().replace(POSITIONS | ({"0": "2"} if is_flag else {}))
     places = text.cast(pl.UInt16, strict=False)
     if len(others := text.filter(places.fill_null(0) == 0).drop_nulls()):
         log.warning("%s has %s, which count as no position: the principal diagnosis is 1.", where, _listing(others))

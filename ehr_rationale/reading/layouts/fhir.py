@@ -4,87 +4,86 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
+from ehr_rationale.reading.cells.dates import at_time
 from ehr_rationale.reading.layouts import fhir_files
 from ehr_rationale.reading.layouts.fhir_rows import Rows
-from ehr_rationale.reading.layouts.spec_table import computed_once, terms
-from ehr_rationale.reading.layouts.visits import cost_events, dated_in_visit, visit_events
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, GROUP, KINDS, CodeColumn, Columns
+from ehr_rationale.reading.layouts.visits import in_visit
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, GROUP, KINDS, MEASUREMENT, CodeColumn, Columns
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.tables import ROW, Table
+from ehr_rationale.reading.utilisation import cost_events, visit_events
 
 NAME = "FHIR"
-_VOID = "refuted, cancelled or entered in error"
-_CODING = ["system", "code", "description"]
-_DETAILS = ("value", "unit", "setting", "position", "start_date")
+_CODING = ["system", "code", "description", "others"]
+_DETAILS = ("value", "unit", "setting", "position", "start_date", "end_date", "reported", "status")
+_MOST_CODINGS = 10
 _NOT_ABOUT_PATIENTS = {"Organization", "Practitioner", "PractitionerRole", "Location", "Provenance", "OperationOutcome"}
 
 
-def _day(column: str) -> pl.Expr:
-    """The day as it was written, which is the patient's own day in any time zone."""
-    return pl.col(column).str.head(10).str.to_date("%Y-%m-%d", strict=False)
+def _moment(text: pl.Expr) -> pl.Expr:
+    """As it was written, which is the patient's own time in any zone. Midnight, where only a day is given."""
+    time = text.str.slice(11, 8).str.to_time("%H:%M:%S", strict=False)
+    return at_time(text.str.head(10).str.to_date("%Y-%m-%d", strict=False), time)
 
 
-def _resolved(entries: pl.LazyFrame, rows: Rows) -> pl.LazyFrame:
-    visits = rows.encounters().select("encounter", visit_setting="setting", visit_start="start", visit_end="moment")
-    targets = rows.targets().select("coded_in", pl.col(_CODING).name.prefix("target_"))
-    entries = entries.join(visits.unique("encounter"), on="encounter", how="left")
-    entries = entries.join(targets.unique("coded_in"), on="coded_in", how="left")
+def _resolved(entries: pl.LazyFrame, encounters: pl.LazyFrame, targets: pl.LazyFrame) -> pl.LazyFrame:
+    visits = encounters.select("encounter", visit_setting="setting", visit_start="start", visit_end="moment")
+    entries = entries.join(visits, on="encounter", how="left")
+    entries = entries.join(targets.select("coded_in", pl.col(_CODING).name.prefix("target_")), "coded_in", "left")
+    is_claim = pl.col("start").is_not_null()  # which has days of its own
     entries = entries.with_columns(
         __setting=pl.coalesce("visit_setting", "setting"),
-        __first=pl.coalesce(_day("visit_start"), _day("start")),
-        __last=pl.coalesce(_day("visit_end"), _day("moment")),
-        time=pl.coalesce("moment", "visit_end", "onset"),
+        __first=_moment(pl.coalesce("visit_start", "start")),
+        __last=_moment(pl.coalesce("visit_end", pl.when(is_claim | pl.col("visit_start").is_null()).then("moment"))),
     )
     return entries.select(
         ROW,
-        *("patient_id", "kind", "question", "value", "unit", "position"),
-        pl.when(~pl.col("is_coded_at_discharge")).then("time").alias("time"),
+        *("patient_id", "kind", "value", "unit", "position", "reported", "status"),
         *(pl.coalesce(name, f"target_{name}") for name in _CODING),
-        **dated_in_visit(_day("time"), pl.col("is_coded_at_discharge")),
-        status=pl.when("is_void").then(pl.lit(_VOID)),
+        date=pl.coalesce("moment", "visit_end", "onset", "visit_start"),
+        **in_visit(pl.col("is_coded_at_discharge")),
     )
 
 
 def _events(name: str, entries: pl.LazyFrame) -> Stated:
-    summary = entries.select(pl.col(*_DETAILS, "status").is_not_null().any(), kinds=pl.col("kind").unique().implode())
+    others = pl.col("others")
+    summary = entries.select(
+        pl.col(_DETAILS).is_not_null().any(), kinds=pl.col("kind").unique().implode(), others=others.list.len().max()
+    )
     present = summary.collect(engine="streaming").row(0, named=True)
+    present["end_date"] |= present["start_date"]
     kinds = [kind for kind in KINDS if kind in present["kinds"]] or [DIAGNOSIS]
     frame = entries.with_columns(pl.when(pl.col("kind") == kind).then("code").alias(kind) for kind in kinds)
-    roles = ["patient_id", "date", "description", *(role for role in (*_DETAILS, "status") if present[role])]
-    roles += ["time"]
     codes = [CodeColumn(kind, kind, None, "system") for kind in kinds]
-    columns = Columns({role: role for role in roles}, codes, (_VOID,) * present["status"])
-    table = Table(name, frame.select(ROW, *roles, "system", *kinds), is_large=True)
-    return Stated(table, Use.CLAIMS, columns, "refuted, cancelled and entered-in-error resources are left out")
-
-
-def _people(name: str, rows: Rows, entries: list[pl.LazyFrame]) -> Stated:
-    people = pl.DataFrame(rows.patients, schema=dict.fromkeys(rows.patients[0], pl.String))
-    is_undated = pl.col("is_dead").is_not_null() & pl.col("death").is_null()
-    if count := people.select(is_undated.sum()).item():
-        log.warning(
-            "Patients who are deceased with no date: %s. Each is taken to have died on the day of their last record.",
-            f"{count:,}",
+    for number in range(min(present["others"] or 0, _MOST_CODINGS)):
+        alias = CodeColumn(f"coding_{number + 2}", MEASUREMENT, None, f"system_{number + 2}", is_alias=True)
+        coding = others.list.get(number, null_on_oob=True)
+        frame = frame.with_columns(
+            coding.list.last().alias(alias.name), coding.list.first().alias(str(alias.version_column))
         )
-        last = pl.concat(entries).group_by("patient_id").agg(last=pl.col("date").max().cast(pl.String))
-        people = people.join(last.collect(engine="streaming"), on="patient_id", how="left")
-        people = people.with_columns(death=pl.when(is_undated).then("last").otherwise("death")).drop("last")
-    people = people.drop("is_dead")
+        codes.append(alias)
+    roles = ["patient_id", "date", "description", *(role for role in _DETAILS if present[role])]
+    columns = Columns({role: role for role in roles}, codes)
+    return Stated(Table(name, frame.select(ROW, *columns.used()), is_large=True), Use.CLAIMS, columns)
+
+
+def _people(name: str, rows: Rows) -> Stated:
+    people = pl.DataFrame(rows.patients, schema=dict.fromkeys(rows.patients[0], pl.String))
+    version = pl.col("version")
+    people = people.filter(version.is_null() | (version == version.max().over("patient_id"))).drop("version")
     stated = [column.name for column in people if column.is_not_null().any()]
     roles = {GROUP + role if role in ("race", "ethnicity") else role: role for role in stated}
     return Stated(Table(name, people.select(stated).lazy().with_row_index(ROW, 1)), Use.REGISTER, Columns(roles))
 
 
-def _utilisation(name: str, rows: Rows) -> list[Stated]:
+def _utilisation(name: str, encounters: pl.LazyFrame, costs: pl.LazyFrame) -> list[Stated]:
     """Visits are the Encounters, or the claims where there are none."""
-    visits = rows.encounters()
-    if visits.head(1).collect().is_empty():
-        visits = rows.costs()
+    visits, last = costs if encounters.head(1).collect().is_empty() else encounters, _moment(pl.col("moment"))
     return [
-        visit_events(name, visits.with_columns(first=_day("start"), last=_day("moment"))),
-        cost_events(name, rows.costs().with_columns(date=_day("moment"), paid="value")),
+        visit_events(name, visits.with_columns(first=_moment(pl.col("start")), last=last)),
+        cost_events(name, costs.with_columns(date=last, paid="value")),
     ]
 
 
@@ -107,16 +106,15 @@ def read(delivery: Delivery) -> Found | None:
         )
     if unread:
         log.warning("These kinds of FHIR resource are not read: %s.", unread)
-    entries = {name: delivery.scratch.hold(_resolved(rows.frame(name), rows)) for name in rows.tables}
-    found = Found([_events(name, frame) for name, frame in entries.items()], files)
+    rows.refuse_missing_pages()
+    encounters, targets = rows.encounters(), rows.targets().unique("coded_in")
+    entries = rows.current(rows.tables).items()
+    found = Found(
+        [_events(name, delivery.scratch.hold(_resolved(frame, encounters, targets))) for name, frame in entries], files
+    )
     found.unread = {file: "it holds no FHIR resource" for file in json_files if file not in files and not file.is_named}
-    if entries:
-        answers = pl.concat(entries.values()).drop_nulls("question")
-        found.terms.append(
-            computed_once(folder, lambda: terms(answers, code_system="system", code="code", parent="question"))
-        )
     if rows.patients:
-        found.tables.append(_people(f"{folder} (Patient)", rows, list(entries.values())))
+        found.tables.append(_people(f"{folder} (Patient)", rows))
     if delivery.reading.utilisation:
-        found.tables += _utilisation(folder, rows)
+        found.tables += _utilisation(folder, encounters, rows.costs())
     return found

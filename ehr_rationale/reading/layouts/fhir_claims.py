@@ -1,16 +1,20 @@
 """An ExplanationOfBenefit or a Claim, as flat rows."""
 
 import datetime as dt
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ehr_rationale.reading.layouts.fhir_elements import References, at, codes_in, coding_of, latest_moment, text
 from ehr_rationale.reading.layouts.fhir_files import Json
 from ehr_rationale.reading.layouts.fhir_resources import Entry, blank_entry
+from ehr_rationale.reading.layouts.medicare import DENIED
 from ehr_rationale.vocab.systems import NDC
 
 _HOSPITAL_BEDS, _EMERGENCY = {"21", "51", "61"}, "23"  # places of service
 _NOT_A_HOSPITAL_OR_CLINIC = {"01", "31", "32", "33", "34", "41", "42"}
+# Nursing, home health and hospice, by name and by CMS's claim type. Its server calls them all inpatient.
+_OTHER_CARE = {"snf", "hha", "hospice", "10", "20", "30", "50"}
 _BILLING_YEAR = dt.timedelta(364)
 
 
@@ -31,9 +35,23 @@ def _days(claim: Json) -> tuple[str | None, str | None]:
     return start, end or start or latest_moment(claim.get("created"))
 
 
+def _supporting(claim: Json, category: str) -> list[Json]:
+    return [info for info in claim.get("supportingInfo") or [] if category in codes_in(info.get("category"))]
+
+
+def _is_denied(claim: Json) -> bool:
+    extensions = claim.get("extension") or []
+    codes = {part.get("url", "").rpartition("/")[2]: text(at(part, "valueCoding.code")) or "" for part in extensions}
+    is_refused = codes.get("carr_clm_pmt_dnl_cd") in DENIED or bool(codes.get("clm_mdcr_non_pmt_rsn_cd", "").strip())
+    return is_refused or claim.get("outcome") == "error" or "denied" in codes_in(at(claim, "payment.type"))
+
+
 def _setting(claim: Json) -> str | None:
     kinds = codes_in(claim.get("subType"), claim.get("type"))
     places = codes_in(*(item.get("locationCodeableConcept") for item in claim.get("item") or []))
+    bills = codes_in(*(info.get("code") for info in _supporting(claim, "typeofbill")))
+    if kinds & _OTHER_CARE or any(re.fullmatch(r"0?([23]\d|8[12]).", bill) for bill in bills):
+        return None
     if "inpatient" in kinds:
         return "inpatient"
     if "pharmacy" in kinds or "pde" in kinds:
@@ -41,7 +59,8 @@ def _setting(claim: Json) -> str | None:
     # A doctor's bill for a day's round is not a stay.
     if places & _HOSPITAL_BEDS and "professional" not in kinds:
         return "inpatient"
-    if _EMERGENCY in places:
+    centres = codes_in(*(item.get("revenue") for item in claim.get("item") or []))
+    if _EMERGENCY in places or any(re.fullmatch(r"0?(45\d|981)", centre) for centre in centres):
         return "emergency"
     return "outpatient" if "outpatient" in kinds or places - _NOT_A_HOSPITAL_OR_CLINIC else None
 
@@ -52,7 +71,10 @@ def _blank(claim: Json, references: References) -> Entry:
     entry.setting, entry.is_coded_at_discharge = _setting(claim), True
     visits = [visit for item in claim.get("item") or [] for visit in item.get("encounter") or []]
     entry.encounter = references.id(visits[0], "Encounter") if visits else None
-    entry.is_void |= claim.get("use", "claim") != "claim" or claim.get("outcome") == "error"
+    if claim.get("use", "claim") != "claim":
+        entry.status = "planned"
+    elif _is_denied(claim):
+        entry.status = "denied"
     return entry
 
 

@@ -1,6 +1,7 @@
 """FHIR R4's data types: codings, references, dates and quantities."""
 
 import calendar
+import datetime as dt
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -8,9 +9,12 @@ from typing import Any, NamedTuple
 from ehr_rationale.reading.layouts.fhir_files import Json, Record
 from ehr_rationale.vocab import systems
 
-# A concept's codings say the same thing. The one kept is of the system that tells us most.
+# A concept's codings say the same thing. The event is that of the system that tells us most.
 _PREFERRED = (
-    *systems.HIERARCHICAL,
+    systems.ICD10CM,
+    systems.ICD9CM,
+    systems.ICD10PCS,
+    systems.ICD9PROC,
     systems.LOINC,
     systems.RXNORM,
     systems.CVX,
@@ -26,6 +30,7 @@ class Coding(NamedTuple):
     system: str | None = None
     code: str | None = None
     display: str | None = None
+    others: tuple[tuple[str, str], ...] = ()  # the systems and codes of the concept's further codings
 
 
 def text(value: Any) -> str | None:
@@ -57,7 +62,9 @@ def coding_of(concept: Json | None) -> Coding:
         if coding.get("code") is not None and not system.endswith(_NO_CODE):
             display = coding.get("display") or at(concept, "text")
             codings.append(Coding(systems.system_name(system) if system else None, text(coding["code"]), text(display)))
-    return min(codings, key=_rank, default=Coding())
+    best = min(codings, key=_rank, default=Coding())
+    others = {(other.system or systems.OTHER, str(other.code)): None for other in codings if other[:2] != best[:2]}
+    return best._replace(others=tuple(others))
 
 
 def codes_in(*concepts: Json | None) -> set[str]:
@@ -82,6 +89,13 @@ def _last_part(url: str) -> str:
 
 def id_of(record: Record) -> str | None:
     return text(record.resource.get("id")) or (_last_part(record.url) if record.url else None)
+
+
+def version_of(resource: Json) -> str:
+    """Text that sorts a resource's versions, oldest first."""
+    updated, number = text(at(resource, "meta.lastUpdated")), text(at(resource, "meta.versionId")) or ""
+    seconds = dt.datetime.fromisoformat(updated).timestamp() if updated and updated[:1].isdigit() else 0
+    return f"{seconds:020.6f} {number.zfill(20) if number.isdigit() else ''}" if updated or number else ""
 
 
 def identifier_key(identifier: Json) -> str:

@@ -43,6 +43,7 @@ def _parsed(text: bytes, file: File, first_line: int) -> Any:
 
 
 def _unpacked(item: Any, url: str | None = None) -> Iterator[tuple[Any, str | None]]:
+    """A page of a search comes last, after its entries."""
     if isinstance(item, list):
         for member in item:
             yield from _unpacked(member)
@@ -50,6 +51,8 @@ def _unpacked(item: Any, url: str | None = None) -> Iterator[tuple[Any, str | No
         for entry in item.get("entry") or []:
             if isinstance(entry, dict) and "resource" in entry:
                 yield from _unpacked(entry["resource"], entry.get("fullUrl"))
+        if item.get("type") == "searchset" and item.get("entry"):
+            yield item, url
     else:
         yield item, url
 

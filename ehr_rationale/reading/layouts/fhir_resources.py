@@ -1,15 +1,15 @@
 """What each FHIR R4 resource says, as flat rows."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ehr_rationale.reading.cells.truth import is_untrue
 from ehr_rationale.reading.layouts.fhir_elements import Coding, References, at, codes_in, coding_of, latest_moment, text
 from ehr_rationale.reading.layouts.fhir_files import Json
+from ehr_rationale.schema import MAX_FIELD_LENGTH
 
 ALLERGY = "ALLERGY"
-VOID = {"entered-in-error", "refuted", "cancelled", "draft", "not-done", "not-taken", "declined"}
-_NUMBER = re.compile(r"\s*[<>≤≥]?=?\s*-?[\d.,]+\s*")
+_NOT_HANDED_OVER = ("in-progress", "on-hold", "stopped")
 _SETTINGS = {
     **dict.fromkeys(["IMP", "ACUTE", "NONAC"], "inpatient"),
     **dict.fromkeys(["AMB", "OBSENC", "SS", "VR", "HH", "PRENC"], "outpatient"),
@@ -37,33 +37,45 @@ class Entry:
     system: str | None = None
     code: str | None = None
     description: str | None = None
-    question: str | None = None  # for a coded answer, the code of what was asked
+    others: list[list[str]] | None = None  # the system and code of each further coding
+    resource: str | None = None  # as Type/id
+    version: str | None = None
     coded_in: str | None = None  # the resource that has the code, as Type/id, where this one only refers to it
     moment: str | None = None
     onset: str | None = None  # the date of last resort
     start: str | None = None
+    reported: str | None = None
+    part_of: str | None = None  # the stay that an encounter is within
     value: str | None = None
     unit: str | None = None
     setting: str | None = None
     position: int | None = None
-    is_void: bool = False
+    status: str | None = None  # why it is not true
     is_coded_at_discharge: bool = False
 
     def coded(self, kind: str, coding: Coding) -> "Entry":
-        return replace(self, kind=kind, system=coding.system, code=coding.code, description=coding.display)
+        others = [list(other) for other in coding.others] or None
+        return replace(
+            self, kind=kind, system=coding.system, code=coding.code, description=coding.display, others=others
+        )
 
     def referring(self, kind: str, target: str, reference: Json, resource: Json, references: References) -> "Entry":
         """Coded as the `target` resource is, which `resource` either contains or refers to."""
         for contained in resource.get("contained") or []:
             if f"#{contained.get('id')}" == reference.get("reference"):
-                return self.coded(kind, Coding() if is_void(contained) else coding_of(contained.get("code")))
+                return self.coded(kind, Coding() if untrue_status(contained) else coding_of(contained.get("code")))
         return replace(self, kind=kind, coded_in=f"{target}/{references.id(reference, target)}")
 
 
-def is_void(resource: Json) -> bool:
-    """Whether the resource records something that did not happen, or was never true."""
-    flags = {resource.get("status"), *codes_in(resource.get("verificationStatus"))}
-    return bool(flags & VOID) or resource.get("doNotPerform") is True
+def untrue_status(resource: Json) -> str | None:
+    """Why the resource records something that has not happened, or was never true."""
+    kind, status = resource.get("resourceType"), text(resource.get("status"))
+    if resource.get("doNotPerform") is True or (kind == "MedicationDispense" and status in _NOT_HANDED_OVER):
+        return "not given"
+    flags = [status, text(resource.get("intent")), *sorted(codes_in(resource.get("verificationStatus")))]
+    # Most allergies are known only from the patient's word.
+    flags = [flag for flag in flags if (kind, flag) != ("AllergyIntolerance", "unconfirmed")]
+    return next((flag for flag in flags if flag and is_untrue("status", flag, [], is_result=True)), None)
 
 
 def blank_entry(resource: Json, references: References, *date_paths: str) -> Entry:
@@ -71,7 +83,7 @@ def blank_entry(resource: Json, references: References, *date_paths: str) -> Ent
         patient=references.id(at(resource, "subject", "patient"), "Patient"),
         encounter=references.id(at(resource, "encounter", "context"), "Encounter"),
         moment=latest_moment(at(resource, *date_paths)),
-        is_void=is_void(resource),
+        status=untrue_status(resource),
     )
 
 
@@ -85,7 +97,7 @@ def condition(resource: Json, references: References) -> Iterator[Entry]:
 
 def allergy(resource: Json, references: References) -> Iterator[Entry]:
     """In a system of its own, so that an allergy to penicillin does not pass for a prescription of it."""
-    _, code, name = coding_of(resource.get("code"))
+    _, code, name, _ = coding_of(resource.get("code"))
     entry = blank_entry(resource, references, "recordedDate")
     entry.onset = latest_moment(at(resource, "onsetDateTime"))
     yield entry.coded("measurement", Coding(ALLERGY, code, name and f"Allergy: {name}"))
@@ -101,15 +113,16 @@ def _answer(part: Json) -> Coding:
 def _result(blank: Entry, part: Json) -> Entry:
     entry = blank.coded("measurement", coding_of(part.get("code")))
     quantity, answer = part.get("valueQuantity") or {}, _answer(part)
-    written = text(at(part, "valueInteger", "valueString"))
+    written = text(at(part, "valueInteger", "valueString", *() if answer.code else ["valueCodeableConcept.text"]))
     if quantity.get("value") is not None:
         entry.value = f"{quantity.get('comparator') or ''}{text(quantity['value'])}"
         entry.unit = text(at(quantity, "code", "unit"))
-    elif written and _NUMBER.fullmatch(written):
-        entry.value = written
+    elif written:
+        entry.value = written[:MAX_FIELD_LENGTH]
     elif entry.code and answer.code:
         entry.description = f"{entry.description or entry.code}: {answer.display or answer.code}"
-        entry.question, entry.code = entry.code, f"{entry.code}={answer.code}"
+        entry.code = f"{entry.code}={answer.code}"
+        entry.others = entry.others and [[system, f"{code}={answer.code}"] for system, code in entry.others]
     return entry
 
 
@@ -117,6 +130,7 @@ def observation(resource: Json, references: References) -> Iterator[Entry]:
     """A panel such as blood pressure is its components; it is an entry itself only if it has a value too."""
     dates = ("effectiveDateTime", "effectiveInstant", "effectivePeriod.end", "effectivePeriod.start", "issued")
     blank = blank_entry(resource, references, *dates)
+    blank.reported = latest_moment(resource.get("issued"))
     components = resource.get("component") or []
     if not components or any(name.startswith("value") for name in resource):
         yield _result(blank, resource)
@@ -135,11 +149,11 @@ def treatment(resource: Json, references: References) -> Iterator[Entry]:
 
 
 def encounter(resource: Json, references: References, own_id: str | None) -> Entry:
-    entry = blank_entry(resource, references, "period.end", "period.start")
+    entry = blank_entry(resource, references, "period.end")
     entry.encounter = own_id
     entry.start = latest_moment(at(resource, "period.start"))
     entry.setting = _SETTINGS.get(str(at(resource, "class.code")).upper())
-    entry.is_void = entry.is_void or resource.get("status") == "planned"
+    entry.part_of = references.id(resource.get("partOf"), "Encounter")
     return entry
 
 

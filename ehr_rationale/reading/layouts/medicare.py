@@ -1,5 +1,6 @@
 """Medicare fee-for-service claims: the research files, and DE-SynPUF."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
@@ -22,7 +23,8 @@ _SETTINGS = {
 _HOME_HEALTH = "10"
 # The revenue centres, place of service and visit codes of an emergency department.
 _EMERGENCY = {"rev cntr": r"^0?(45\d|981)$", "line place of service code": "^23$", r"hcpcs code( \d+)?": "^9928[1-5]$"}
-_DENIED = ("0", "D")  # CARR_CLM_PMT_DNL_CD
+DENIED = ("0", "D")  # CARR_CLM_PMT_DNL_CD
+_PAID_LINES = ("A", "R", "S")  # LINE_PRCSG_IND_CD: allowed, reprocessed, or paid after another payer
 _LEFT_OUT = r"(admtn?g|rsn_visit|rev_cntr|betos).*|.*(prcdr|hcpcs|drg|ndc).*|.*_num"
 
 
@@ -38,15 +40,37 @@ def _setting_of_file(table: SpecTable) -> str | None:
     return next((setting for setting in ("inpatient", "outpatient") if setting in name), None)
 
 
-def _with_emergencies(table: SpecTable) -> SpecTable:
-    """Adds `__emergency`. One line from an emergency department marks its whole claim."""
+def _is_emergency(table: SpecTable) -> pl.Expr | None:
     names = table.table.names
     signs = [table.key(name).str.contains(code) for words, code in _EMERGENCY.items() for name in names.matching(words)]
-    is_emergency = pl.any_horizontal(False, *signs)
-    if not (signs and table.has("clm_id") and table.column("clm_line_num", "line_num")):
-        return table.with_frame(table.frame.with_columns(__emergency=is_emergency))
-    claim = {"__patient": table.key(*_IDS), "__claim": table.key("clm_id")}
-    return table.joined(table.frame.filter(is_emergency).select(**claim).with_columns(__emergency=True), **claim)
+    return pl.any_horizontal(signs) if signs else None
+
+
+def _is_denied(table: SpecTable) -> pl.Expr | None:
+    if not table.column("carr_clm_pmt_dnl_cd", "clm_mdcr_non_pmt_rsn_cd"):
+        return None
+    return table.key("carr_clm_pmt_dnl_cd").is_in(DENIED) | table.text("clm_mdcr_non_pmt_rsn_cd").is_not_null()
+
+
+def _is_of_lines(table: SpecTable) -> bool:
+    return table.has("clm_id") and bool(table.column("clm_line_num", "line_num"))
+
+
+def _with_mark(
+    table: SpecTable, name: str, test: Callable[[SpecTable], pl.Expr | None], others: list[SpecTable]
+) -> SpecTable:
+    """Adds a column for whether a test holds of the row, or of any row of its claim in the other tables."""
+
+    def claim(of: SpecTable) -> dict[str, pl.Expr]:
+        return {"__patient": of.key(*_IDS), "__claim": of.key("clm_id")}
+
+    tests = [(other, test(other)) for other in others if other.has("clm_id") and table.has("clm_id")]
+    marked = [other.frame.filter(holds).select(**claim(other)) for other, holds in tests if holds is not None]
+    marks = [] if (own := test(table)) is None else [own]
+    if marked:
+        table = table.joined(pl.concat(marked).with_columns(pl.lit(True).alias(name)), **claim(table))
+        marks.append(pl.col(name))
+    return table.with_frame(table.frame.with_columns(pl.any_horizontal(False, *marks).fill_null(False).alias(name)))
 
 
 def _setting(table: SpecTable) -> pl.Expr | None:
@@ -67,9 +91,12 @@ def _cost(table: SpecTable) -> Roles:
     return {"cost": pl.sum_horizontal(paid)} if lines else {}
 
 
-def _claims(table: SpecTable, guessed: Stated) -> Stated:
+def _claims(table: SpecTable, guessed: Stated, files: list[SpecTable]) -> Stated:
+    """CCW delivers a claim's lines and revenue centres in files of their own. `files` are all those of claims."""
     reading, codes = table.reading, guessed.columns.codes
-    roles: Roles = {"status": "carr_clm_pmt_dnl_cd", "setting": _setting(table)}
+    is_denied = pl.col("__denied") | ~table.text("line_prcsg_ind_cd").is_in(_PAID_LINES)
+    status = pl.when(is_denied).then(pl.lit("denied")).when(table.text("dml_ind") == "DELETE").then(pl.lit("deleted"))
+    roles: Roles = {"status:claim": status, "setting": _setting(table)}
     roles |= guessed.columns.roles | (_cost(table) if reading.utilisation else {})
     if set(table.sampled(table.key("nch_clm_type_cd"))) == {_HOME_HEALTH}:
         roles["start_date"] = None  # when home care began, perhaps years before this claim
@@ -78,8 +105,12 @@ def _claims(table: SpecTable, guessed: Stated) -> Stated:
         codes = diagnoses
     note = "admitting diagnoses and reasons for a visit are not read"
     note += "" if reading.procedures else "; --procedures adds procedures"
-    dropped = _DENIED if table.has("carr_clm_pmt_dnl_cd") else ()
-    return _with_emergencies(table).stated(Use.CLAIMS, roles, codes, note, dropped=dropped, left_out=_LEFT_OUT)
+    is_apart = _is_of_lines(table) and _is_denied(table) is None
+    # One line from an emergency department marks its whole claim.
+    lines = [other for other in files if _is_of_lines(other) and (other is table or _is_denied(other) is None)]
+    marked = _with_mark(table, "__emergency", _is_emergency, lines)
+    marked = _with_mark(marked, "__denied", _is_denied, files if is_apart else [])
+    return marked.stated(Use.CLAIMS, roles, codes, note, left_out=_LEFT_OUT)
 
 
 def _prescriptions(table: SpecTable) -> Stated:
@@ -91,8 +122,8 @@ def _prescriptions(table: SpecTable) -> Stated:
     return table.stated(Use.CLAIMS, roles, codes, left_out=_LEFT_OUT)
 
 
-def _tables(table: SpecTable, use: Use | None) -> list[Stated]:
-    if not table.column(*_IDS) or table.table.is_empty:
+def _tables(table: SpecTable, use: Use | None, files: list[SpecTable]) -> list[Stated]:
+    if table.table.is_empty:
         return []
     if use is None and table.has("srvc_dt", "prod_srvc_id"):
         return [_prescriptions(table)]
@@ -101,7 +132,7 @@ def _tables(table: SpecTable, use: Use | None) -> list[Stated]:
         return []
     guessed = guess(table.table, table.reading, use)
     if guessed.use == Use.CLAIMS:
-        return [_claims(table, guessed)]
+        return [_claims(table, guessed, files)]
     return beneficiaries(table, guessed) if is_summary else []
 
 
@@ -109,8 +140,19 @@ def read(delivery: Delivery) -> Found | None:
     found = Found()
     given = {None: delivery.files, Use.PATIENTS: delivery.patients, Use.ENROLMENT: delivery.enrolment}
     for use, files in given.items():
-        for file, table in opened(delivery, files):
-            if tables := _tables(table, use):
-                found.tables += tables
-                found.taken.append(file)
+        tables = {file: table for file, table in opened(delivery, files) if table.column(*_IDS)}
+        claims = [table for table in tables.values() if table.has("clm_thru_dt")]
+        for file, table in tables.items():
+            # Revenue centres give a claim's setting, and their procedures are read only when asked for.
+            is_of_services = table.has("clm_id", "clm_thru_dt", "rev_cntr") and not table.table.names.matching(
+                ".*diagnosis.*"
+            )
+            is_lookup = (
+                is_of_services
+                and len(claims) > 1
+                and not (delivery.reading.procedures or delivery.reading.code_columns)
+            )
+            stated = [] if is_lookup else _tables(table, use, claims)
+            found.tables += stated
+            found.taken += [file] if stated or is_lookup else []
     return found if found.tables else None

@@ -5,8 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from ehr_rationale.reading.layouts.meds_labels import chosen_task, moment, read_labels
-from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, derived, opened, terms
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened, terms
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.faults import naming
@@ -27,9 +27,8 @@ _MIMIC_SYSTEMS = {
 }
 _ICD_SHAPE = r"^[A-Z\d]\d[A-Z\d][A-Z\d.]{0,5}$"
 _SEX = r"(?i)^(?:\w+_)?(?:gender|sex)//?(.+)$"
-_UNIT_IN_CODE = r"^LAB//[^/]+//(.+)$"
+_UNIT_IN_CODE = r"^LAB//(?:[A-Z_]+//)?[^/]+//(.*\D.*)$"  # as in LAB//RESULT//50912//mg/dL
 _VALUES = ("numeric_value", "value")
-_NUMBER = r"^-?\d*\.?\d+$"
 _FLOAT32_DIGITS = 7
 
 
@@ -76,19 +75,16 @@ def _people(data: SpecTable) -> Stated:
 
 
 def _values(data: SpecTable) -> Roles:
-    """`text_value` counts where it is a number or a bound, as exports often leave a weight or `<0.01` there."""
     if not data.column(*_VALUES, "text_value"):
         return {}
-    number = data.raw(*_VALUES).cast(pl.Float64, strict=False)
     column = data.column(*_VALUES)
-    if column and data.frame.collect_schema()[column] == pl.Float32:
-        number = number.round_sig_figs(_FLOAT32_DIGITS)
-    if data.column("text_value", "value"):
-        written = data.text("text_value", "value")
-        is_number = written.str.contains(BOUND) | written.str.contains(_NUMBER)
-        number = pl.coalesce(number.fill_nan(None).cast(pl.String), pl.when(is_number).then(written))
-    unit = pl.coalesce(data.text("unit", "units"), data.text("code").str.extract(_UNIT_IN_CODE).replace("UNK", None))
-    return {"value": number, "unit": unit}
+    is_single = column and data.frame.collect_schema()[column] == pl.Float32
+    in_code = data.text("code").str.extract(_UNIT_IN_CODE).replace("UNK", None)
+    return {
+        "value": data.raw(*_VALUES).cast(pl.Float64).round_sig_figs(_FLOAT32_DIGITS) if is_single else column,
+        "text_value": "text_value",
+        "unit": pl.coalesce(data.text("unit", "units"), in_code),
+    }
 
 
 def _events(data: SpecTable) -> Stated:
@@ -105,8 +101,7 @@ def _events(data: SpecTable) -> Stated:
         **_values(data),
     }
     roles["code"] = pl.when(is_event).then(_bare(code))
-    note = "words in text_value are not read, and their code counts without them" if data.has("text_value") else ""
-    return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))], note)
+    return data.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), DIAGNOSIS, None, derived("system"))])
 
 
 def _terms(table: SpecTable) -> pl.LazyFrame:

@@ -8,7 +8,6 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.cells.dates import times_of_day
 from ehr_rationale.reading.layouts.spec_table import SpecTable
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.files import File
@@ -26,8 +25,7 @@ def moment(table: SpecTable, name: str) -> pl.Expr:
     if isinstance(kind, pl.Datetime):
         naive = stored.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if kind.time_zone else stored
         return naive.cast(pl.Datetime("us"))
-    clock = stored.map_batches(times_of_day, pl.Time).cast(pl.Duration("us"))
-    return table.day(name).cast(pl.Datetime("us")) + clock.fill_null(pl.duration())
+    return table.moment(name)
 
 
 def _task(file: File, root: Path) -> str:

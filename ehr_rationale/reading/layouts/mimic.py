@@ -4,18 +4,20 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
-from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, computed_once, derived, opened, terms
-from ehr_rationale.reading.layouts.visits import visit_events
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, NONE, PROCEDURE, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, computed_once, opened, terms
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, NONE, PROCEDURE, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.files import File
 from ehr_rationale.reading.sources.tables import ROW
+from ehr_rationale.reading.utilisation import visit_events
+from ehr_rationale.reading.wide import PRESSURE
 from ehr_rationale.vocab.systems import HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, SOME_DRUG
 
 NAME = "MIMIC"
 ITEM, CLINIC = "ITEMID", "OMR"
 _SHIFTED_YEARS = 200  # MIMIC-III moves the births of those over 89 back by 300 years
+_DAYS_SEEN = {"III": 90, "IV": 365}  # after the last discharge, in which any death is known
 _DATES = ("dischtime", "dob", "dod", "charttime", "chartdate", "starttime", "startdate")
 _SHORT_YEAR = r"^\d\d?[/.-]\d\d?[/.-]\d\d( |$)"
 _DICTIONARIES = ("d_icd_diagnoses", "d_icd_procedures", "d_labitems", "d_items", "d_hcpcs")
@@ -48,8 +50,8 @@ def _stays(table: SpecTable) -> pl.LazyFrame:
         patient_id=table.key("subject_id"),
         visit=table.key("hadm_id"),
         setting=pl.lit("inpatient"),
-        first=table.day(*dates),
-        last=table.day(*reversed(dates)),
+        first=table.moment(*dates),
+        last=table.moment(*reversed(dates)),
     )
 
 
@@ -83,22 +85,21 @@ def _billed(file: File, table: SpecTable, code: str, stays: list[pl.LazyFrame]) 
 
 
 def _measurements(table: SpecTable) -> Stated:
-    written = table.text("value")
-    value = pl.coalesce(table.text("valuenum"), pl.when(written.str.contains(BOUND)).then(written))
-    # MIMIC-III marks the readings that a nurse withdrew.
-    item = pl.when(table.key("error").ne_missing("1")).then(table.key("itemid"))
-    roles: Roles = {"patient_id": "subject_id", "date": "charttime", "unit": "valueuom", "code": item}
-    roles["value"] = value if table.has("valuenum") else "value"
-    return table.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), MEASUREMENT, ITEM)])
+    roles: Roles = {"patient_id": "subject_id", "date": "charttime", "reported": "storetime", "unit": "valueuom"}
+    roles |= {"value": "valuenum", "text_value": "value"} if table.has("valuenum") else {"value": "value"}
+    codes = [CodeColumn(str(table.column("itemid")), MEASUREMENT, ITEM)]
+    return table.stated(Use.CLAIMS, roles, codes, "a result is dated when it was stored" * table.has("storetime"))
 
 
 def _clinic_measurements(table: SpecTable) -> Stated:
     """`omr`. A blood pressure is written as 120/80, and makes two readings."""
     name, written = table.text("result_name"), table.text("result_value")
-    is_pressure = written.str.contains(r"^\d+/\d+$").fill_null(False)
+    is_pressure = written.str.contains(PRESSURE).fill_null(False)
     parts = [
-        table.frame.filter(is_pressure).with_columns(__code=name + f", {part}", __value=written.str.extract(pattern))
-        for part, pattern in (("systolic", r"^(\d+)/"), ("diastolic", r"/(\d+)$"))
+        table.frame.filter(is_pressure).with_columns(
+            __code=name + f", {part}", __value=written.str.extract(PRESSURE, n)
+        )
+        for n, part in enumerate(("systolic", "diastolic"), 1)
     ]
     others = table.frame.filter(~is_pressure).with_columns(__code=name, __value=written)
     roles: Roles = {
@@ -222,7 +223,12 @@ def read(delivery: Delivery) -> Found | None:
         _add_codes(file, table, list(stays.values()), found)
     for table in given.values():
         if table.has("subject_id"):
-            found.tables.append(table.stated(Use.REGISTER, {"patient_id": "subject_id", "death": "deathtime"}))
+            days = _DAYS_SEEN["III" if table.column("row_id", "diagnosis") else "IV"]
+            seen_until = table.day("dischtime", "admittime") + pl.duration(days=days)
+            roles: Roles = {"patient_id": "subject_id", "death": "deathtime", "seen_until": seen_until}
+            found.tables.append(
+                table.stated(Use.REGISTER, roles, note=f"deaths are known for {days} days after a stay")
+            )
     for file, table in tables.items():
         if file not in found.taken and table.has("subject_id") and table.column("dob", "anchor_age"):
             found.taken.append(file)

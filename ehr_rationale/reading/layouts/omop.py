@@ -9,12 +9,12 @@ from ehr_rationale.reading.layouts.omop_codes import Domain, usage, with_codes
 from ehr_rationale.reading.layouts.omop_events import events, visits_in
 from ehr_rationale.reading.layouts.omop_vocabulary import COLUMNS, Vocabulary, open_vocabulary_table
 from ehr_rationale.reading.layouts.spec_table import SpecTable, computed_once, opened
-from ehr_rationale.reading.layouts.visits import cost_events, visit_events
 from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.files import File
 from ehr_rationale.reading.sources.tables import ROW
+from ehr_rationale.reading.utilisation import cost_events, visit_events
 
 NAME = "OMOP"
 _DOMAINS = (
@@ -120,7 +120,9 @@ def _read_clinical(
         return
     billed = [_billable(tables[file], domain) for file, domain in clinical.items()]
     billed += [
-        frame.select(domain=pl.lit("visit"), id="visit", patient_id="patient_id", date="last")
+        frame.select(
+            domain=pl.lit("visit"), id="visit", patient_id="patient_id", date=pl.coalesce("last", "first").dt.date()
+        )
         for frame in visits.values()
     ]
     found.tables += [visit_events(file.name, frame) for file, frame in visits.items()]

@@ -7,9 +7,9 @@ import polars as pl
 from ehr_rationale.observer import log
 from ehr_rationale.reading.layouts.omop_codes import Domain
 from ehr_rationale.reading.layouts.omop_vocabulary import Vocabulary
-from ehr_rationale.reading.layouts.spec_table import BOUND, Roles, SpecTable, derived
-from ehr_rationale.reading.layouts.visits import dated_in_visit, with_visits
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable
+from ehr_rationale.reading.layouts.visits import in_visit, with_visits
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.tables import ROW
 
@@ -28,8 +28,15 @@ _CLAIM_SETTINGS = {
 _BILLED = [*_CLAIM_SETTINGS, 32019, 32810, 32821, 32823, 32824, 32844, 32845, 32846, 32871, 32872, 32873]
 _PROBLEM_LIST = [32840, 38000245]
 _PRIMARY_OR_NOT = {
-    **dict.fromkeys([32901, 32902, 32903, 44786627, 44786628], 1),
-    **dict.fromkeys([32907, 32908, 32909, 44786629], 2),
+    **dict.fromkeys([32902, 32903, 44786627, 44786628], 1),
+    **dict.fromkeys([32908, 32909, 44786629], 2),
+}
+# Statuses and types of a condition that was only suspected.
+_SUSPECTED = {
+    **dict.fromkeys([32890, 32901, 32907, 4203942], "admitting"),
+    **dict.fromkeys([32899, 4033240], "preliminary"),
+    **dict.fromkeys([32904, 32905, 32910], "referral"),
+    **dict.fromkeys([32892, 5086], "rule out"),
 }
 _OPERATORS = {4171756: "<", 4171754: "<=", 4172704: ">", 4171755: ">="}
 
@@ -48,44 +55,47 @@ def _visit_settings(table: SpecTable, vocabulary: Vocabulary) -> dict[int, str]:
 
 def visits_in(table: SpecTable, vocabulary: Vocabulary) -> pl.LazyFrame:
     dates = ("visit_start_date", "visit_end_date")
-    first, last = table.day(*dates), table.day(*reversed(dates))
     return table.frame.select(
         ROW,
         patient_id=table.key("person_id"),
         visit=table.key("visit_occurrence_id"),
         setting=_among(table.number("visit_concept_id"), _visit_settings(table, vocabulary)),
-        first=first,
-        last=pl.when(table.text("visit_end_date").is_null()).then(first).otherwise(last),
+        first=table.moment(*dates, clock="visit_start_datetime"),
+        last=table.moment(*reversed(dates), clock="visit_end_datetime"),
     )
+
+
+def _time(table: SpecTable, domain: Domain) -> pl.Expr | None:
+    """OMOP writes midnight where the time is unknown."""
+    for name in (f"{domain.date}time", f"{domain.prefix}_time"):
+        time = table.text(name).str.extract(r"(?i)(?:^|[T ])(\d\d?:\d\d[\d:.]*\s*([AP]M)?)")
+        time = pl.when(~time.str.contains(r"^[0:.\s]+$")).then(time)
+        if len(table.sampled(time)):
+            return time
+    return None
 
 
 def _dating(table: SpecTable, domain: Domain, has_visits: bool) -> Roles:
     """OMOP dates a stay's diagnoses by its first day. They are known on its last."""
-    end_column = f"{domain.prefix}_end_date"
-    own, kind = table.day(domain.date, end_column), table.number(f"{domain.prefix}_type_concept_id")
-    kinds = set(table.sampled(kind))
-    is_billed = kind.is_in(_BILLED).fill_null(False)
-    end = (
-        table.day(end_column, domain.date)
-        if domain.kind == DIAGNOSIS and kinds & set(_BILLED)
-        else pl.lit(None, pl.Date)
-    )
+    end_column, kind = f"{domain.prefix}_end_date", table.number(f"{domain.prefix}_type_concept_id")
+    kinds, is_billed = set(table.sampled(kind)), kind.is_in(_BILLED).fill_null(False)
     is_late = (pl.col("__is_diagnosis") & ~kind.is_in(_PROBLEM_LIST).fill_null(False)) | is_billed
-    in_visit = dated_in_visit(own, is_late & (domain.kind != DRUG))
-    is_long_claim = is_billed & pl.col("__first").is_null() & (end > own)
-    is_of_stays = "inpatient" in map(_CLAIM_SETTINGS.get, kinds) or 32821 in kinds
-    if domain.kind == DIAGNOSIS and is_of_stays and not has_visits and table.sampled(end).is_empty():
+    visit = in_visit(is_late & (domain.kind != DRUG))
+    roles: Roles = {"date": domain.date, "time": _time(table, domain), **(visit if has_visits else {})}
+    is_of_claims = domain.kind == DIAGNOSIS and kinds & set(_BILLED)
+    if is_of_claims and len(table.sampled(table.text(end_column))):
+        own, end = table.moment(domain.date, end_column), table.moment(end_column, domain.date)
+        is_long_claim = is_billed & pl.col("__first").is_null() & (end > own)
+        roles["start_date"] = pl.when(is_long_claim).then(own).otherwise(visit["start_date"])
+        roles["end_date"] = pl.when(is_long_claim).then(end).otherwise(visit["end_date"])
+    elif is_of_claims and not has_visits and ("inpatient" in map(_CLAIM_SETTINGS.get, kinds) or 32821 in kinds):
         log.warning(
             "%s dates a stay's diagnoses by admission, so a stay that spans the index date leaks them. "
-            "Give the visit_occurrence table too.",
-            table.table.name,
-        )
-    claimed = pl.when(pl.col("__setting").is_null() & (domain.kind != DRUG)).then(_among(kind, _CLAIM_SETTINGS))
-    roles: Roles = {"date": pl.when(is_long_claim).then(end).otherwise(in_visit["date"])}
-    if has_visits or len(table.sampled(end)):
-        roles["start_date"] = pl.when(is_long_claim).then(own).otherwise(in_visit["start_date"])
-    if has_visits or kinds & set(_CLAIM_SETTINGS):
-        roles["setting"] = pl.coalesce(in_visit["setting"], claimed)
+            "Give the visit_occurrence table too.", table.table.name,
+        )  # fmt: skip
+    if kinds & set(_CLAIM_SETTINGS):
+        claimed = pl.when(pl.col("__setting").is_null() & (domain.kind != DRUG)).then(_among(kind, _CLAIM_SETTINGS))
+        roles["setting"] = pl.coalesce(visit["setting"], claimed)
     return roles
 
 
@@ -101,16 +111,14 @@ def _position(table: SpecTable, domain: Domain) -> pl.Expr | None:
 
 
 def _values(table: SpecTable, domain: Domain) -> Roles:
-    if domain.kind != MEASUREMENT or not table.column("value_as_number", "value_source_value"):
+    if domain.kind != MEASUREMENT or not table.column("value_as_number", "value_as_string", "value_source_value"):
         return {}
-    operator = _among(table.number("operator_concept_id"), _OPERATORS).fill_null("")
-    written, unit = table.text("value_source_value"), table.number("unit_concept_id").replace(0, None)
-    clocks = [f"{domain.prefix}_datetime", f"{domain.prefix}_time", domain.date]
+    unit = table.number("unit_concept_id").replace(0, None)
+    written = pl.coalesce(table.text("value_as_string"), table.text("value_source_value"))
     return {
-        "value": pl.coalesce(
-            operator + table.text("value_as_number"), pl.when(written.str.contains(BOUND)).then(written)
-        ),
-        "time": next((name for name in clocks if table.sampled(table.text(name)).str.contains(":").any()), None),
+        "value": "value_as_number",
+        "text_value": pl.when(pl.col("__answer").is_null()).then(written),
+        "comparator": _among(table.number("operator_concept_id"), _OPERATORS),
         "unit": pl.coalesce(pl.col("^__unit$"), table.text("unit_source_value"), "concept " + unit.cast(pl.String)),
     }
 
@@ -122,6 +130,9 @@ def events(
     has_visits = bool(visits) and coded.has("visit_occurrence_id")
     roles: Roles = {"patient_id": "person_id", "position": _position(plain, domain)}
     roles |= _dating(plain, domain, has_visits) | _values(plain, domain)
+    if domain.kind == DIAGNOSIS and plain.column("condition_status_concept_id", "condition_type_concept_id"):
+        kinds = (_among(plain.number(f"condition_{name}_concept_id"), _SUSPECTED) for name in ("status", "type"))
+        roles |= {"status": pl.coalesce(kinds), "status:source": "condition_status_source_value"}
     table = with_visits(coded, visits if has_visits else [], coded.key("person_id"), coded.key("visit_occurrence_id"))
     if "unit" in roles:
         units = vocabulary.concepts().filter(vocabulary="UCUM").select(__id="id", __unit="code")

@@ -5,8 +5,8 @@ from dataclasses import replace
 import polars as pl
 
 from ehr_rationale.errors import InputError
-from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived
-from ehr_rationale.reading.plan.columns import GROUP, MEASUREMENT, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable
+from ehr_rationale.reading.plan.columns import GROUP, MEASUREMENT, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.faults import naming
 

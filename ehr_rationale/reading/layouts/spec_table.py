@@ -7,8 +7,9 @@ from functools import cache, cached_property
 
 import polars as pl
 
-from ehr_rationale.reading.cells.dates import DateReader
-from ehr_rationale.reading.plan.columns import GROUP, CodeColumn, Columns
+from ehr_rationale.reading.cells.dates import DateReader, at_time, times_of_day
+from ehr_rationale.reading.plan.columns import GROUP, CodeColumn, Columns, derived
+from ehr_rationale.reading.plan.guessing import status_roles
 from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.faults import naming
@@ -19,18 +20,11 @@ from ehr_rationale.vocab.terms import TERMS
 
 Roles = dict[str, str | pl.Expr | None]
 SAMPLE_ROWS = 20_000
-BOUND = r"^[<>]=?\s*\d*[.,]?\d+$"
-_DERIVED = "derived_"
 _ISO_DAY = r"^\d{4}-\d\d-\d\d($|[T ])"
 _BLANKS = ["", "NA", "N/A", "NULL", "null", "\\N", "nan", "NaN", "None"]
 # An analyst may have added these to any table.
-_ADDED_ROLES = ("label", "index_date", "split", "age", "sex", "birth", "death", "followup_days", "event")
+_ADDED_ROLES = ("label", "index_date", "split", "age", "sex", "birth", "death", "followup_days", "event", "site")
 _ADDED_GROUPS = ("race", "ethnicity", "region", "site")
-
-
-def derived(role: str) -> str:
-    """The name of a column that a layout works out, which no column of the file's own has."""
-    return _DERIVED + role
 
 
 @dataclass(frozen=True)
@@ -92,6 +86,15 @@ class SpecTable:
         days = DateReader(spelled, self.table.name, self.reading.date_format, self.table.date_format)(spelled[0])
         return text.replace_strict(spelled[0], days, default=None, return_dtype=pl.Date)
 
+    def moment(self, name: str, *alike: str, clock: str | None = None) -> pl.Expr:
+        """A day with its time, which may be in the column `clock`. Midnight where there is none."""
+        column, time = self.column(clock or name, name), pl.lit(None, pl.Time)
+        if column and self.frame.collect_schema()[column] == pl.Datetime:
+            time = self.raw(column).dt.time()
+        elif column and self.sampled(self.text(column)).str.contains(":").any():
+            time = self.text(column).map_batches(times_of_day, pl.Time, is_elementwise=True)
+        return at_time(self.day(name, *alike), time)
+
     def _distinct(self, name: str) -> pl.Series:
         spelled = self.frame.select(spelled=self.text(name)).drop_nulls().unique()
         with naming(self.table.name):
@@ -112,7 +115,6 @@ class SpecTable:
         codes: Sequence[CodeColumn] = (),
         note: str = "",
         *,
-        dropped: tuple[str, ...] = (),
         left_out: str | None = None,
     ) -> Stated:
         """A role is a column's name, an expression for the new column `derived(role)`, or None for no column.
@@ -132,9 +134,14 @@ class SpecTable:
         # Held once, like text, so that the joins are not run again for each question about the table.
         table = replace(self.table, frame=frame, is_parsed=False, is_large=self.table.is_large or self.table.is_parsed)
         added = {role: name for role, name in self._added_roles().items() if roles.get(role, name) is not None}
+        if use == Use.CLAIMS:
+            free = [name for name in self.table.header if name not in {*columns.values(), *coding}]
+            added |= status_roles(
+                [name for name in free if not name.startswith("__")], "value" in columns, "status" not in columns
+            )
         drawn_on = tuple(name for name in self.table.header if name in self.drawn_on)
         known = tuple(name for name in self.table.header if left_out and re.fullmatch(left_out, name.strip().lower()))
-        return Stated(table, use, Columns(added | columns, list(codes), dropped), note, drawn_on, known)
+        return Stated(table, use, Columns(added | columns, list(codes)), note, drawn_on, known)
 
     def _added_roles(self) -> dict[str, str]:
         roles = {role: found[0] for role in _ADDED_ROLES if (found := self.table.names.candidates(role))}

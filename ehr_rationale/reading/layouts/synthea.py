@@ -5,12 +5,13 @@ from typing import NamedTuple
 import polars as pl
 
 from ehr_rationale.reading.layouts.fhir_resources import ALLERGY
-from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived, opened
-from ehr_rationale.reading.layouts.visits import cost_events, dated_in_visit, visit_events, with_visits
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened
+from ehr_rationale.reading.layouts.visits import in_visit, with_visits
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.tables import ROW
+from ehr_rationale.reading.utilisation import cost_events, visit_events
 from ehr_rationale.vocab.systems import CVX, LOINC, RXNORM, SNOMED
 
 NAME = "Synthea"
@@ -62,8 +63,8 @@ def _visits(table: SpecTable) -> pl.LazyFrame:
         patient_id=table.key("patient"),
         visit=table.key("id"),
         setting=table.text("encounterclass").str.to_lowercase().replace_strict(_SETTINGS, default=None),
-        first=table.day("start", "stop"),
-        last=pl.coalesce(table.day("stop", "start"), table.day("start", "stop")),
+        first=table.moment("start", "stop"),
+        last=table.moment("stop", "start"),
         paid=table.text("total_claim_cost"),
     )
 
@@ -88,9 +89,7 @@ def _events(table: SpecTable, visits: list[pl.LazyFrame]) -> Stated:
     if kind.system == ALLERGY:
         roles["description"] = "Allergy: " + table.text("description")
     if visits:
-        own = table.day(date, "stop")
-        own = pl.coalesce("__last", own) if table.has("encounterclass") else own
-        roles |= dated_in_visit(own, pl.lit(kind.kind == DIAGNOSIS))
+        roles |= in_visit(pl.lit(kind.kind == DIAGNOSIS))
         table = with_visits(table, visits, table.key("patient"), table.key("encounter", "id"))
     stated_system = table.column("system") if kind.system == SNOMED else None
     codes = [CodeColumn(derived("code"), kind.kind, kind.system, stated_system)]
@@ -114,5 +113,8 @@ def read(delivery: Delivery) -> Found | None:
             found.unread[file] = _OTHER_TABLES[file.stem]
     if delivery.reading.utilisation:
         for file, frame in visits.items():
-            found.tables += [visit_events(file.name, frame), cost_events(file.name, frame.rename({"last": "date"}))]
+            found.tables += [
+                visit_events(file.name, frame),
+                cost_events(file.name, frame.with_columns(date=pl.coalesce("last", "first"))),
+            ]
     return found

@@ -5,10 +5,10 @@ import polars as pl
 from ehr_rationale.reading.layouts import tuva_claims, tuva_clinical
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, opened
 from ehr_rationale.reading.layouts.tuva_claims import IDS
-from ehr_rationale.reading.layouts.visits import cost_events, visit_events
 from ehr_rationale.reading.plan.stated import Found, Stated, Use
 from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.files import File
+from ehr_rationale.reading.utilisation import cost_events, visit_events
 
 NAME = "Tuva"
 _SPAN = {"start": "enrollment_start_date", "end": "enrollment_end_date"}
@@ -33,6 +33,7 @@ def _people(table: SpecTable) -> Stated | None:
     if not table.has("birth_date", "death_date", "death_flag"):
         return None
     roles: Roles = {"patient_id": table.column(*IDS), "birth": "birth_date", "death": "death_date", **_SPAN}
+    roles["is_dead"] = "death_flag"
     return table.stated(Use.REGISTER, roles)
 
 
@@ -43,7 +44,9 @@ def _utilisation(tables: dict[File, SpecTable], encounters: dict[File, pl.LazyFr
     visits = encounters or {file: tuva_claims.visits(table) for file, table in medical.items()}
     costs = {file: tuva_claims.costs(table) for file, table in (medical | pharmacy).items()}
     if not medical:
-        costs |= {file: frame.rename({"last": "date"}) for file, frame in encounters.items()}
+        costs |= {
+            file: frame.with_columns(date=pl.coalesce("last", "first").dt.date()) for file, frame in encounters.items()
+        }
     events = [visit_events(file.name, frame) for file, frame in visits.items()]
     if costs:
         events.append(cost_events(str(next(iter(costs)).path.parent), pl.concat(costs.values(), how="diagonal")))

@@ -3,8 +3,8 @@
 import polars as pl
 
 from ehr_rationale.reading.cells.values import INPATIENT_PLACES
-from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable, derived
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, PROCEDURE, CodeColumn
+from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, PROCEDURE, CodeColumn, derived
 from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.tables import ROW
 from ehr_rationale.vocab.systems import HCPCS, NDC

@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.plan.code_columns import asked_for, code_columns, with_system_column
-from ehr_rationale.reading.plan.columns import COVARIATE, GROUP, NONE, ROLES, ROW_ROLES, CodeColumn, Columns
+from ehr_rationale.reading.plan.columns import (
+    COVARIATE,
+    GROUP,
+    KEY,
+    NONE,
+    ROLES,
+    STATUS,
+    CodeColumn,
+    Columns,
+    is_row_role,
+)
 from ehr_rationale.reading.plan.sample import Sample
 from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.tables import Table
@@ -37,7 +47,7 @@ def flag_for(role: str, column: str) -> str:
 
 
 def _checked(role: str, where: str) -> str:
-    if role not in ROLES and not role.startswith((GROUP, COVARIATE)):
+    if role not in ROLES and not role.startswith((GROUP, COVARIATE, STATUS, KEY)):
         raise InputError(f"{where} names the role '{role}'. The roles are {', '.join(ROLES)}.")
     return role
 
@@ -98,10 +108,18 @@ def _planned(stated: Stated, entry: PlannedTable) -> Columns:
 
     if entry.roles is not None:
         roles = {_checked(role, "The plan"): spelled(name) for role, name in entry.roles.items() if name is not None}
-        columns = replace(columns, roles=roles)
+        kept = {role: name for role, name in columns.roles.items() if entry.adds_to_layout and role not in entry.roles}
+        columns = replace(columns, roles=kept | roles)
     if entry.codes is not None:
         codes = [
-            CodeColumn(spelled(c.column), c.kind, c.system, c.system_column and spelled(c.system_column), c.position)
+            CodeColumn(
+                spelled(c.column),
+                c.kind,
+                c.system,
+                c.system_column and spelled(c.system_column),
+                c.position,
+                c.is_alias,
+            )
             for c in entry.codes
         ]
         columns = replace(columns, codes=codes)
@@ -115,9 +133,11 @@ def as_chosen(stated: Stated, reading: Reading, entry: PlannedTable | None) -> S
     roles = {role: column for role, column in (columns.roles | chosen).items() if column is not None}
     if chosen.get("prediction_time") and "index_date" not in chosen:
         roles.pop("index_date", None)
-    if use != Use.CLAIMS:
-        roles = {role: column for role, column in roles.items() if role not in ROW_ROLES}
+    if use not in (Use.CLAIMS, Use.HEADER):
+        roles = {role: column for role, column in roles.items() if not is_row_role(role)}
         return replace(stated, use=use, columns=Columns(roles))
+    if chosen.get("status", "") is None or (chosen.get("status") and reading.drop_status):
+        roles = {role: column for role, column in roles.items() if not role.startswith(STATUS)}
     if "date" in chosen and "fallback_date" not in chosen:
         roles.pop("fallback_date", None)
     codes = [column for column in columns.codes if column.name not in (chosen.get(role) for role in ROLES)]
@@ -127,5 +147,6 @@ def as_chosen(stated: Stated, reading: Reading, entry: PlannedTable | None) -> S
     if roles.get("system") != stated.columns.roles.get("system"):
         old = stated.columns.roles.get("system")
         codes = [column._replace(version_column=None) if column.version_column == old else column for column in codes]
-    dropped = reading.drop_status if chosen.get("status") and reading.drop_status else columns.dropped
+    dropped = reading.drop_status if "status" in roles and reading.drop_status else columns.dropped
+    codes = codes if use == Use.CLAIMS else []
     return replace(stated, use=use, columns=Columns(roles, with_system_column(codes, roles.get("system")), dropped))

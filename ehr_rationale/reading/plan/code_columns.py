@@ -22,8 +22,19 @@ _NAMES = (
     (r"icdprcdrcd\d+|proceduresourcevalue|(?:px|proc|procedure)(?:code|cd)?\d*", PROCEDURE),
     (r"(hcpcs|cpt)(?:code|cd)?\d*", PROCEDURE),
     (r"(ndc)(?:11)?(?:code|cd|num|nbr|number)?|prodsrvcid|drugsourcevalue|drug(?:code|cd)?", DRUG),
-    (r"(loinc)(?:code|cd)?", MEASUREMENT),
+    (r"(?:lab|test|obs)?(loinc)(?:code|cd|num)?", MEASUREMENT),
+    (r"(snomed|sct|ctv3|read(?=2|v2|code)|icpc)(?:ct|2|v2)?(?:concept)?(?:code|cd|id)?|conceptcd", DIAGNOSIS),
+    (r"(rxnorm|rxcui|atc|cvx|dmd|bnf)(?:code|cd|cui|id)?|(?:med|medication)(?:code|cd)", DRUG),
+    (r"(opcs4|icd10pcs|cpt4)(?:code|cd)?\d*", PROCEDURE),
+    (r"(?:lab|test|observation|measurement)(?:code|cd)", MEASUREMENT),
 )
+# Where a table has no codes, the names of its tests or drugs serve.
+_NAMED = {
+    MEASUREMENT: "(lab|(lab )?test|vital|assessment|component|analyte|measurement|observation|parameter|variable)"
+    "( name)?",
+    DRUG: "(drug|med|medication|medicine|generic)( name)?",
+}
+_CAUSE_OF_DEATH = r"((underlying|principal|immediate|contributing) )?(cause( of)? death|death cause)( code)?( \d+)?"
 # A diagnosis of the claim itself. Any other word, as in `admitting_dx` or `outcome_icd`, leaves it to the user.
 _CLAIM_DIAGNOSIS = (
     r"(?=.*\b(diagnosis|icd|ecode|e code|cause)\b)"
@@ -60,7 +71,10 @@ def is_named_for_codes(column: str) -> bool:
 def _described(column: str) -> CodeColumn:
     words = phrase(column)
     hinted = (CodeColumn(column, kind, system) for pattern, kind, system in _HINTS if re.search(pattern, words))
-    return _by_name(column) or next(hinted, CodeColumn(column))
+    named = (
+        CodeColumn(column, kind) for kind, pattern in _NAMED.items() if kind == DRUG and re.fullmatch(pattern, words)
+    )
+    return _by_name(column) or next(hinted, None) or next(named, CodeColumn(column))
 
 
 def asked_for(columns: Sequence[str], patterns: Sequence[str]) -> list[str]:
@@ -108,17 +122,35 @@ def _positions(columns: list[CodeColumn]) -> dict[str, int]:
     return {name: 1 if name in principal else max(place, 1 + is_lesser[name]) for name, place in places.items()}
 
 
-def _version_column(table: Table, column: str) -> str | None:
+def _version_column(table: Table, sample: Sample, column: str) -> str | None:
     """Such as ICD_DGNS_VRSN_CD1 for ICD_DGNS_CD1, or dx1_version for dx1."""
     name = simplified(column)
     twins = [re.sub(r"cd(\d*)$", r"vrsncd\1", name), f"{name}version"]
+    typed = [table.column(name + ending) for ending in ("type", "codetype", "system", "ver") if name[-1:].isdigit()]
+    twins += [found for found in typed if found and sample.holds_systems(found)]
     return next((found for twin in twins if twin != name and (found := table.column(twin))), None)
+
+
+def named_things(table: Table, sample: Sample, taken: Collection[str], kind: str) -> list[CodeColumn]:
+    """The column that names each row's test or drug."""
+    named = [name for name in table.names.matching(_NAMED[kind]) if name not in taken and not sample.is_empty(name)]
+    return [CodeColumn(name, kind) for name in named[:1] if not sample.is_flag(name)]
+
+
+def causes_of_death(table: Table, sample: Sample, columns: Collection[str]) -> list[CodeColumn]:
+    """They can be an outcome, and are in no history."""
+    named = table.names.matching(f"{_CAUSE_OF_DEATH}|(underlying )?cause( code| source value)?|ucod")
+    named = [name for name in named if name in columns]
+    if not any(sample.mostly(name, r"[A-Z]\d\d.*") or sample.holds_codes(name) for name in named):
+        return []
+    is_first = [not re.search(r"contributing|immediate|\d", phrase(name)) for name in named]
+    return [CodeColumn(name, position=2 - first, is_alias=True) for name, first in zip(named, is_first, strict=True)]
 
 
 def code_columns(table: Table, sample: Sample, taken: Collection[str], patterns: Sequence[str]) -> list[CodeColumn]:
     free = [column for column in table.header if column not in taken]
     names = asked_for(free, patterns) or _suggested(table, sample, free)
-    versions = {name: _version_column(table, name) for name in names}
+    versions = {name: _version_column(table, sample, name) for name in names}
     are_versions = set(versions.values())
     columns = [_described(name)._replace(version_column=versions[name]) for name in names if name not in are_versions]
     for column in columns:

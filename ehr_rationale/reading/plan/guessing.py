@@ -6,9 +6,26 @@ from pathlib import Path
 
 import polars as pl
 
+from ehr_rationale.reading.cells.dates import OFFSETS
+from ehr_rationale.reading.cells.truth import Sign, is_withdrawn, sign_in
+from ehr_rationale.reading.plan import code_columns as coding
 from ehr_rationale.reading.plan.choices import chosen_roles
-from ehr_rationale.reading.plan.code_columns import asked_for, code_columns, is_named_for_codes, with_system_column
-from ehr_rationale.reading.plan.columns import ENROLMENT_ROLES, GROUP, PERSON_ROLES, ROW_ROLES, Columns
+from ehr_rationale.reading.plan.code_columns import asked_for, is_named_for_codes, with_system_column
+from ehr_rationale.reading.plan.columns import (
+    CLOCKS,
+    DRUG,
+    ENROLMENT_ROLES,
+    GROUP,
+    MEASUREMENT,
+    PERSON_ROLES,
+    READING,
+    ROW_ROLES,
+    STATUS,
+    CodeColumn,
+    Columns,
+    is_row_role,
+)
+from ehr_rationale.reading.plan.measured import are_tests, tests_in
 from ehr_rationale.reading.plan.names import (
     CARE_ID,
     ENROLMENT_FILES,
@@ -27,31 +44,30 @@ from ehr_rationale.settings.reading import Reading
 
 USUAL_GROUPS = ("race", "ethnicity", "region", "site")
 MAX_GROUP_VALUES, MAX_GROUP_LENGTH = 20, 100
-_ONLY_WHEN_ASKED = ("site", "status", "fallback_date", "claim_id", "cost")
-# A role that means nothing without another.
+# These take more than a name.
+_DECIDED_APART = ("status", "fallback_date", "end_date", "claim_id", "cost", "key", "is_extra")
+# A role that means nothing without one of these.
 _NEEDS = {
-    "unit": "value", "time": "date", "start_date": "date", "start_time": "date", "index_time": "index_date",
-    "event": "followup_days", "year": "months",
+    **{clock: (dated,) for dated, clock in CLOCKS.items()},
+    **dict.fromkeys(["unit", "comparator"], ("value", "text_value")),
+    "start_date": ("date",), "reported": ("date",), "event": ("followup_days",), "year": ("months",),
 }  # fmt: skip
+_DEATH_FILES = r"(?i)death|mortality"
 _MONTH = "((enrolment|patient) )?((year|yr) ?)?(month|mo|mth|ym|yyyymm|period)( (id|year|date))?"
 _COVERED = r".*\b(enrolment|enrolled|eligible|covered|active|medical|med|status|flag|ind)\b.*"
+# A patient may deny these, and the row is true all the same.
+_OF_THE_PATIENT = r"smok|tobacco|alcohol|\buse\b|pain|history|symptom|consent|auth|transplant|graft|answer|response"
 _FACTS = (
-    "label",
-    "index_date",
-    "prediction_time",
-    "split",
-    "age",
-    "sex",
-    "birth",
-    "birth_year",
-    "anchor_age",
-    "death",
-    "followup_days",
-)
+    "label", "index_date", "prediction_time", "split", "age", "sex", "birth", "birth_year", "anchor_age", "death",
+    "is_dead", "followup_days", "site", "merged_into",
+)  # fmt: skip
 
 
-def _is_discharge(column: str) -> bool:
-    return bool(re.search("disch|dschrg", column.lower()))
+def status_roles(columns: Iterable[str], has_values: bool, is_first: bool = True) -> dict[str, str]:
+    """The columns whose names say that they tell whether a row is true. A result may well be below zero."""
+    signs = {name: sign for name in columns if (sign := sign_in(name)) and not (has_values and sign == Sign.QUANTITY)}
+    first = next((name for name, sign in signs.items() if sign == Sign.WORD and is_first), None)
+    return {"status" if name == first else STATUS + name: name for name in signs}
 
 
 class _Guess:
@@ -71,19 +87,26 @@ class _Guess:
             self.roles[role] = columns[0]
 
     def assign(self, roles: Iterable[str]) -> None:
-        for role in sorted(roles, key=_NEEDS.__contains__):
-            if role not in _ONLY_WHEN_ASKED and (role not in _NEEDS or _NEEDS[role] in self.roles):
-                self.offer(role, self.candidates(role))
+        for role in sorted(roles, key=lambda role: (role in CLOCKS.values(), role in _NEEDS)):
+            if role not in _DECIDED_APART and (role not in _NEEDS or not self.roles.keys().isdisjoint(_NEEDS[role])):
+                self.offer(role, self._clocks(role) + self.candidates(role))
 
-    def _date_claims(self) -> None:
+    def _clocks(self, role: str) -> list[str]:
+        """Such as RESULT_TIME, beside RESULT_DATE."""
+        dated = [phrase(self.roles[day]) for day, clock in CLOCKS.items() if clock == role and day in self.roles]
+        twins = [name for words in dated for name in self.table.names.matching(words.replace("date", "time"))]
+        return [name for name in twins if name not in self.roles.values() and self.sample.allows(role, name)]
+
+    def _date_claims(self, is_by_offset: bool) -> None:
         dates = self.candidates("date")
-        first_days = [name for name in dates if is_first_day(name)]
-        # Beside an admission date that it repeats, `date` is that, and the discharge is the day to go by.
-        if any(map(_is_discharge, dates)):
-            admissions = list(filter(is_admission, first_days))
-            copies = [name for name in dates if any(self.sample.agrees(name, other) for other in admissions)]
-            first_days += [name for name in copies if not _is_discharge(name)]
-        dates.sort(key=lambda name: (name in first_days, self.sample.is_empty(name)))
+        if is_by_offset:
+            offsets = self.table.names.matching(
+                r"(?!.*(stop|end|discharge|order|admit\b)).*offset|.*(minute|hour|day)s?"
+            )
+            self.offer("reported", [name for name in offsets if "revised" in name.lower()])
+            dates = [name for name in offsets if name not in self.roles.values()]
+        has_results = any(self.candidates(role) for role in ("value", "text_value"))
+        dates.sort(key=lambda name: (is_first_day(name), has_results and is_last_day(name), self.sample.is_empty(name)))
         self.offer("date", dates)
         if not dates or "date" in self.chosen:
             return
@@ -92,6 +115,23 @@ class _Guess:
             self.offer("fallback_date", [name for name in dates[1:] if not self.sample.is_empty(name)])
         elif is_last_day(dates[0]):
             self.offer("fallback_date", [name for name in dates[1:] if not is_admission(name)])
+        elif not has_results:
+            self.offer(
+                "end_date", [end for end in self.candidates("end_date") if self.sample.lies_in_stays(dates[0], end)]
+            )
+
+    def _statuses(self) -> None:
+        """Unless the user has said which rows to leave out."""
+        if self.chosen.get("status", "") is None:
+            return
+        free = [name for name in self.table.header if name not in {*self.roles.values(), *self._reserved}]
+        free = [name for name in free if sign_in(name) != Sign.AMOUNT or not self.sample.holds_dates(name)]
+        found = status_roles(free, "value" in self.roles, is_first="status" not in self.roles)
+        for name in free:
+            is_open = name not in found.values() and not re.search(_OF_THE_PATIENT, phrase(name))
+            if is_open and any(is_withdrawn(cell) and len(cell) < 25 for cell in self.sample.distinct(name)):
+                found["status" if "status" not in {*found, *self.roles} else STATUS + name] = name
+        self.roles |= found
 
     def _first_days(self) -> list[str]:
         """Where claims are dated by their last day, the columns for their first. One may be the fallback date too."""
@@ -103,22 +143,39 @@ class _Guess:
         named = [*self.table.names.matching(re.escape(twin)), *filter(is_first_day, self.table.header)]
         return [name for name in named if name not in taken and self.sample.allows("start_date", name)]
 
-    def as_claims(self, with_cost: bool) -> None:
-        self._date_claims()
+    def as_claims(self, reading: Reading) -> None:
+        self._date_claims(is_by_offset=(reading.date_format or "").lower() in OFFSETS)
         self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
         self.offer("start_date", self._first_days())
         self.offer("system", [name for name in self.table.header if self._names_systems(name)])
-        self.offer("cost", self.candidates("cost") if with_cost else [])
+        self.offer("cost", self.candidates("cost") if reading.utilisation else [])
+        self._statuses()
+        if reading.drop_status and "status" in self.roles:
+            self.roles = {role: name for role, name in self.roles.items() if not role.startswith(STATUS)}
+        elif "cost" in self.roles and self.chosen.get("status", "") is not None:
+            self.roles |= status_roles([self.roles["cost"]], has_values=False)
+        # With costs, a claim's id says that its total is repeated on each line.
+        if "cost" not in self.roles and any(role.startswith("status") for role in self.roles):
+            self.offer("claim_id", self.table.names.matching("claim( id)?"))
 
     def _names_systems(self, column: str) -> bool:
         found = [] if column in self.roles.values() else self.sample.distinct(column)
         is_version = simplified(column).startswith("icd") and set(found) <= {"9", "09", "10", "0"} and found != ["0"]
-        are_names = all(map(names_a_system, found)) and not self.sample.holds_codes(column)
+        are_names = (
+            all(map(names_a_system, found)) and not self.sample.holds_codes(column) and not is_named_for_codes(column)
+        )
         return bool(found) and (is_version or are_names)
 
     def as_people(self, is_enrolment: bool) -> None:
         self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
-        is_of_deaths = re.search(r"(?i)death|mortality", Path(self.table.name).name)
+        if "patient_id" not in self.roles:  # a table of merged ids
+            self.offer(
+                "patient_id", self.table.names.matching("(old|retired|merged|merged start|former)( patient)? id")
+            )
+            self.offer(
+                "merged_into", self.table.names.matching("(new|current)( patient)? id") * ("patient_id" in self.roles)
+            )
+        is_of_deaths = re.search(_DEATH_FILES, Path(self.table.name).name)
         if is_of_deaths and self.roles.keys().isdisjoint({"label", "index_date", "prediction_time"}):
             self.offer("death", [name for name in self.candidates("date") if phrase(name) == "date"])
         if is_enrolment:
@@ -160,7 +217,8 @@ class _Guess:
     def add_groups(self, names: Iterable[str]) -> None:
         for name in names:
             column = self.table.column(name)
-            if column is not None and column not in self.roles.values() and name not in self.roles:
+            is_free = column == self.roles.get("site") or (column not in self.roles.values() and name not in self.roles)
+            if column is not None and is_free:
                 self.roles[GROUP + name] = column
 
 
@@ -184,20 +242,48 @@ def _spare_groups(table: Table, sample: Sample, used: Iterable[str]) -> list[str
     return [name.lower() if name.lower() in USUAL_GROUPS else name for name in found]
 
 
-def _claims_columns(table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None]) -> Columns:
+def _codes(table: Table, sample: Sample, reading: Reading, roles: dict[str, str], is_alone: bool) -> list[CodeColumn]:
+    """Columns of codes; or else the one that names each row's test or drug; or else one column for each test."""
+    taken = {name for role, name in roles.items() if role != "description"}
+    codes = coding.code_columns(table, sample, taken, reading.code_columns)
+    has_results = "value" in roles or "text_value" in roles
+    if asked := asked_for([column.name for column in codes], reading.code_columns):
+        is_stated = has_results or "system" in roles
+        tests = [] if is_stated else are_tests(table, sample, asked, reading.code_system)
+        return [CodeColumn(column.name, READING) if column.name in tests else column for column in codes]
+    is_of_care = "patient_id" in roles or bool(table.names.matching(CARE_ID))
+    if not is_of_care or any(not sample.is_empty(column.name) for column in codes):
+        return codes
+    if named := coding.named_things(table, sample, taken, MEASUREMENT if has_results else DRUG):
+        return named if "date" in roles or is_alone else codes
+    if codes or (has_results and not is_alone) or (is_alone and reading.covariates):
+        return codes
+    is_series = "date" in roles and not (
+        is_last_day(roles["date"]) or is_first_day(roles["date"]) or "end_date" in roles
+    )
+    if "patient_id" in roles and not roles.keys().isdisjoint({"label", "index_date", "death", "followup_days"}):
+        is_series &= sample.repeats(roles["patient_id"])
+    return [CodeColumn(name, READING) for name in tests_in(table, sample, taken)] if is_series or is_alone else []
+
+
+def _claims_columns(
+    table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None], is_alone: bool
+) -> Columns:
     named_codes = [column for name in reading.code_columns if "*" not in name and (column := table.column(name))]
     found = _Guess(table, sample, chosen, named_codes)
-    found.as_claims(reading.utilisation)
-    codes = code_columns(table, sample, set(found.roles.values()), reading.code_columns)
-    if len(codes) > 1 and "description" not in chosen:
+    found.as_claims(reading)
+    found.add_groups(USUAL_GROUPS)
+    codes = _codes(table, sample, reading, found.roles, is_alone)
+    is_wide = any(column.kind == READING for column in codes)
+    if (len(codes) > 1 or is_wide) and "description" not in chosen:
         found.roles.pop("description", None)
     elif codes:
         titles = [name for name in table.header if is_named_for_codes(name) and name != codes[0].name]
         found.offer(
             "description", [name for name in titles if name not in found.roles.values() and sample.is_prose(name)]
         )
-    found.add_groups(USUAL_GROUPS)
-    return Columns(found.roles, with_system_column(codes, found.roles.get("system")), reading.drop_status)
+    roles = {role: name for role, name in found.roles.items() if name not in (column.name for column in codes)}
+    return Columns(roles, with_system_column(codes, roles.get("system")), reading.drop_status)
 
 
 def has_header(table: Table, reading: Reading) -> bool:
@@ -206,16 +292,28 @@ def has_header(table: Table, reading: Reading) -> bool:
     return bool(names_codes) or is_header(table.header, reading.id_column)
 
 
-def guess(table: Table, reading: Reading, use: Use | None = None, sample: Sample | None = None) -> Stated:
-    """`use` is known where the user gave the table as --patients or --enrolment."""
+def guess(
+    table: Table, reading: Reading, use: Use | None = None, sample: Sample | None = None, is_alone: bool = False
+) -> Stated:
+    """`use` is known where the user or the plan gave it. A table `is_alone` where no other has any events."""
     sample, chosen = sample or Sample(table), chosen_roles(table, reading)
-    if use in (None, Use.CLAIMS):
-        columns = _claims_columns(table, sample, reading, chosen)
-        if use or columns.codes:
-            return Stated(table, Use.CLAIMS, columns)
-    found = _Guess(table, sample, {role: name for role, name in chosen.items() if role not in ROW_ROLES}, ())
+    if use in (None, Use.CLAIMS, Use.HEADER):
+        columns = _claims_columns(table, sample, reading, chosen, is_alone)
+        is_enrolment = re.search(ENROLMENT_FILES, Path(table.name).name) and all(
+            c.kind == READING for c in columns.codes
+        )
+        causes = {column.name for column in coding.causes_of_death(table, sample, table.header)}
+        is_of_deaths = columns.has("death") or re.search(_DEATH_FILES, Path(table.name).name)
+        codes = [column for column in columns.codes if not (is_of_deaths and column.name in causes)]
+        if use or (codes and not is_enrolment and not (is_of_deaths and causes and codes[0].kind == READING)):
+            return Stated(table, use or Use.CLAIMS, columns)
+    found = _Guess(table, sample, {role: name for role, name in chosen.items() if not is_row_role(role)}, ())
     found.as_people(is_enrolment=use == Use.ENROLMENT)
-    found.add_groups(_spare_groups(table, sample, found.roles.values()) if use == Use.PATIENTS else USUAL_GROUPS)
+    found.add_groups(
+        _spare_groups(table, sample, [name for role, name in found.roles.items() if role != "site"])
+        if use == Use.PATIENTS
+        else USUAL_GROUPS
+    )
     columns = Columns(found.roles)
     says_something = columns.is_enrolment or any(
         role in _FACTS or role in chosen for role in {*found.roles} - {"patient_id"}

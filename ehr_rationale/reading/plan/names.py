@@ -9,7 +9,8 @@ from ehr_rationale.schema import MAX_COLUMNS
 
 # The usual names of each role, the likeliest first. A claim is dated by its last day, when its diagnoses are known.
 _USUAL = {
-    "patient_id": "patient_id desynpuf_id bene_id person_id subject_id member_id patid pat_id enrolid patient mrn",
+    "patient_id": "patient_id desynpuf_id bene_id person_id subject_id member_id patid pat_id enrolid "
+    "usubjid patient mrn",
     "date": "date clm_thru_dt dischtime discharge_date thru_date service_end_date condition_start_date procedure_date "
     "drug_exposure_start_date srvc_dt service_date date_of_service svcdate claim_date event_date diagnosis_date "
     "visit_date fill_date chartdate",
@@ -18,12 +19,13 @@ _USUAL = {
     "label": "label boolean_value",
     "age": "age age_at_index",
     "sex": "sex gender bene_sex_ident_cd sex_ident_cd gender_concept_id",
-    "birth": "birth_date date_of_birth dob",
+    "birth": "birth_date date_of_birth dob brthdtc",
     "birth_year": "birth_year year_of_birth yob",
-    "death": "death_date date_of_death dod",
+    "death": "death_date date_of_death dod dthdtc",
+    "is_dead": "is_dead dthfl expire_flag",
     "system": "code_system icd_version code_type dx_version dxver vocabulary_id",
-    "value": "value numeric_value value_as_number valuenum",
-    "unit": "unit units valueuom unit_source_value",
+    "value": "value numeric_value value_as_number valuenum nval_num lbstresn vsstresn",
+    "unit": "unit units valueuom unit_source_value labmeasurenamesystem lbstresu vsstresu",
     "position": "position seq_num",
     "start": "enrolment_start observation_period_start_date",
     "end": "enrolment_end observation_period_end_date",
@@ -40,7 +42,9 @@ _SPELLED_OUT = {
     "start": "from begin beg eff effective",
     "end": "thru through to stop term termination",
     "admission": "adm admit admsn admitting admtg admtng",
-    "discharge": "disch dschrg",
+    "discharge": "disch dschrg dis dsch dc",
+    "encounter": "enc",
+    "hospital": "hosp",
     "diagnosis": "dx diag dgns diagnoses",
     "procedure": "px proc prcdr procedures",
     "principal": "prncpal princ prin prim primary pri main",
@@ -55,35 +59,76 @@ _SPELLED_OUT = {
     "unit": "units uom",
 }
 _WORDS = {short: word for word, spellings in _SPELLED_OUT.items() for short in spellings.split()}
-_RUN_TOGETHER = re.compile(r"(?<![a-z])(elig|enrol+|cov|dt|start|end)(start|eff|beg|end|term|date|dt)(?![a-z])")
+_RUN_TOGETHER = re.compile(
+    r"(?<![a-z])(?:(elig|enrol+|cov|dt|start|end)(start|eff|beg|end|term|date|dt)"
+    r"|(adm|admit|dis|disch|enc|encounter|claim|visit|lab|labresult|result|test|drug|chart|store|site|hospital|facility"
+    r"|code|obs|event)(date|dt|time|type|id|name|result|text|value|status))(?![a-z])"
+)
 _EVENT = "(claim|service|encounter|visit)"
-_ADMISSION = "(claim )?admission (date|time)|admittime|date of admission"
+_ADMISSION = "(claim |hospital )?admission (date|time|date time)|date of admission"
+_DISCHARGE = "(hospital )?discharge (date|time|date time)|date of discharge"
+_AT = "( date| time| date time| at)"
+_TEST = "((lab|test|labresult|result|obs|observation|measurement|vital|ord) )*"
 _FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
 # Whatever such a column holds is the name of a system.
 CODE_SYSTEM = "cod(e|ing) ?(system|set|scheme)|system id|terminology"
-CARE_ID = "(appointment|encounter|visit|admission|hadm|stay|episode|claim|order|prescription)( occurrence)? id"
+CARE_ID = (
+    "(patient )?(appointment|encounter|visit|admission|hadm|hospitali[sz]ation|stay|spell|episode|claim|bill|order"
+    "|prescription|rx)( occurrence| csn)? id|csn"
+)
 ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
     "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
+    "merged_into": ["(merged (to|end|into)|replaced by)( patient)?( id)?|(surviving|survivor|master) (patient )?id"],
     "date": [
-        f"{_EVENT} end( date)?|end date of service|discharge (date|time)|date of discharge",
-        f"({_EVENT}|event|diagnosis|procedure|fill|result|lab|observation) (date|time)|date|dos",
+        f"{_EVENT} end( date)?|end date of service|{_DISCHARGE}",
+        f"(specimen |sample |lab )?(collection|collect|collected|specimen|drawn|draw|taken){_AT}",
+        f"({_EVENT}|event|diagnosis|procedure|fill|dispense|lab|test|obs|observation|measurement|chart) (date|time)"
+        "|date|dos",
+        f"(measured|observed|performed|contact|admin|administration|procedure billed){_AT}",
+        f"(recorded|(lab )?result){_AT}",
         _FIRST_DAY,
         "time",
     ],
     "start_date": [_ADMISSION],
+    "end_date": [_DISCHARGE],
+    "reported": [
+        f"{_TEST}(result|resulted|report|reported|store|stored|issued|verified|released|finali[sz]ed|available|recorded)"
+        f"({_AT}| on)?|date (of )?(result|resulted|report|reported)"
+    ],
+    "is_dead": [
+        "(is |patient )?death( flag| ind| indicator| yn| status)?|is dead|vital status|(patient|living) status"
+    ],
+    "site": [
+        "(study |care |treating )?(site|hospital|facility|cent(er|re)|clinic|practice|institution)( id| code| name)?"
+    ],
     "index_date": ["index (date|time)|date of index"],
     "birth": ["(patient )?(birth( date| on)?|date of birth|date birth|dob)"],
     "birth_year": ["(patient )?(birth|dob) (year|yr)"],
     "death": ["(patient )?(death( date| on)?|date of death|date death|dod)"],
     "sex": ["patient (sex|gender)|(patient )?(sex|gender) code"],
-    "system": [CODE_SYSTEM, "(code |icd |diagnosis |diagnosis code )?(system|type)( code| ind| indicator)?|icd ?v"],
-    "value": ["((lab|test|result|observation|measurement|numeric) )?(value|val|result|reading)( numeric| id)?"],
-    "unit": ["((lab|test|result|value) )?unit( of measure)?"],
-    "time": ["(result |event |lab )?time( of day)?"],
+    "system": [
+        CODE_SYSTEM,
+        "(code |icd |diagnosis |diagnosis code )?(system|type)( code| ind| indicator)?|icd ?v",
+        "(diagnosis|procedure|icd)( code)? (system|type|format|qualifier|flag|ind|indicator)",
+    ],
+    "value": [
+        f"{_TEST}(numeric|numerical|id) (value|val|result)|{_TEST}(value|val|result) (numeric|id|as id)",
+        f"{_TEST}(value|val|result|reading)",
+    ],
+    "text_value": [
+        f"{_TEST}((text|string|categorical|qualitative) (value|result)|(value|result) (text|string|qual|as string))",
+        f"labresult text|answer|{_TEST}(value|val|result)",
+    ],
+    "comparator": [f"{_TEST}(value )?(comparator|operator|modifier|qualifier|sign|inequality|prefix)"],
+    "unit": [f"{_TEST}(value |reference )?unit( of measure| code)?|labmeasurename"],
+    "time": ["(event |lab )?time( of day)?"],
     "setting": ["(care )?setting|(encounter|patient|visit) (class|type)"],
-    "position": ["(diagnosis|code) (position|rank|priority|seq|sequence|type)"],
+    "position": [
+        "(diagnosis|code) (position|rank|priority|seq|sequence|type)",
+        "pdx|(is |diagnosis )?principal( diagnosis)?( flag| ind| indicator| yn)?",
+    ],
     "description": ["(code |diagnosis |long )?description|(code|diagnosis|drug|lab|test) name"],
     "cost": ["cost|paid amount|amount paid"],
     "start": ["enrolment start( date| month)?|start( date| month)?|date start"],
@@ -98,7 +143,7 @@ def simplified(name: str) -> str:
 @lru_cache(maxsize=MAX_COLUMNS)
 def phrase(name: str) -> str:
     """`PRNCPAL_DGNS_CD2` is `principal diagnosis code 2`, and `ELIGEFF` is `enrolment start`."""
-    spaced = _RUN_TOGETHER.sub(r"\1 \2", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    spaced = _RUN_TOGETHER.sub(r"\1\3 \2\4", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     words = re.findall(r"[^\W\d_]+|\d+", spaced)
     return " ".join(_WORDS.get(word, word) for word in words)
 
@@ -154,6 +199,8 @@ class Header:
 def is_header(fields: Sequence[str], id_column: str | None) -> bool:
     """Whether a line names a patient id."""
     usual = {simplified(name) for name in (*_USUAL["patient_id"].split(), id_column or "id")}
+    if any(re.match(r"\s*(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{2,4}|[A-Z]\d\d\.?\d*\s*$)", field) for field in fields):
+        usual -= {"id", "patient"}  # in a record, ID is Idaho
     return any(
         simplified(field) in usual or (len(field) < 30 and re.fullmatch(_PHRASES["patient_id"][0], phrase(field)))
         for field in fields

@@ -7,11 +7,18 @@ from pathlib import Path
 
 from ehr_rationale.reading.plan.choices import flag_for
 from ehr_rationale.reading.plan.code_columns import hints_at_codes
-from ehr_rationale.reading.plan.columns import GROUP, NONE
-from ehr_rationale.reading.plan.names import ENROLMENT_FILES, is_first_day, is_header, phrase, simplified
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, NONE
+from ehr_rationale.reading.plan.names import (
+    ENROLMENT_FILES,
+    is_admission,
+    is_first_day,
+    is_header,
+    is_last_day,
+    phrase,
+    simplified,
+)
 from ehr_rationale.reading.plan.sample import Sample, names_a_system
 from ehr_rationale.reading.plan.stated import Stated, Use
-from ehr_rationale.reading.statuses import UNPAID
 
 MAX_NAMED = 6
 MAX_COLUMNS_SHOWN = 12
@@ -19,7 +26,6 @@ _DATE_WORDS = r"date|time|\b(dos|day|start|end|ts|epoch)\b"
 _PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
 _NOT_PEOPLE = r"claim|provider|npi|hosp|site|facility|visit|encounter|stay|admission|plan|payer|group|line|seq"
 _INDEX_WORDS = r"\b(index|prediction|anchor|cut ?off|as ?of|baseline|landmark|reference|t 0|cohort|entry)"
-_YES = r"(?i)1|y|yes|t|true"
 _PEOPLE = r"id$|\b(patient|client|customer|individual|subscriber)\b"
 _DEPENDANTS = r"(patient|dep|depend[ae]nt) (seq|sequence|suffix|sfx|code|id)( id)?|dep(end[ae]nt)?|suffix|relation.*"
 _OFFSET_WORDS = r"offset|\b(days?|hours?|minutes?) (from|start|end|since|before|after|relative)\b|^(rel|study) day$"
@@ -94,12 +100,20 @@ class Omissions:
         others = dict.fromkeys([*named, *filter(self._sample.holds_ids, self._unused)])
         return [name for name in others if self._sample.repeats(name) and not re.search(_NOT_PEOPLE, phrase(name))]
 
+    def admission(self) -> str | None:
+        """The column by which diagnoses are dated, if it is a stay's first day and nothing gives its last."""
+        columns = self._columns
+        if columns.has("end_date") or columns.headers or not any(c.kind == DIAGNOSIS for c in columns.codes):
+            return None
+        return next(filter(is_admission, (columns.roles.get(role, "") for role in ("date", "fallback_date"))), None)
+
     def questions(self, stakes: Stakes) -> Iterator[str]:
         name, is_claims = self._table.name, self._use == Use.CLAIMS
         undating = self._dates or (self._periods() if stakes.has_index else [])
         if is_claims and self._is_open("date") and undating:
             column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or undating)[0]
             doubt = f"has no known date column, but '{column}' looks like one"
+            doubt += " (offsets take --date-format minutes, hours or days)" * (column in self._offsets())
             yield self._ask("date", column, doubt, "to read each history as an undated set")
         # A wide, undated table has one row for each patient as a matter of course.
         if (
@@ -111,6 +125,12 @@ class Omissions:
             yield (
                 f"In {name}, '{own}' is different on every row while '{others[0]}' repeats, so it may number rows and "
                 f"not patients. Give {flag_for('patient_id', others[0])}, or {flag_for('patient_id', own)}."
+            )
+        if is_claims and stakes.has_index and "date" not in self._settled and (column := self.admission()):
+            yield (
+                f"{name} dates its codes by admission, in '{column}'. A stay's diagnoses are known only at "
+                "discharge, so one that spans the index date leaks them. Give the discharge date with --date-column or "
+                f"in a table of stays, or {flag_for('date', column)} if the codes were known on admission."
             )
         if stakes.lacks_index and self._is_open("index_date"):
             has_labels = not is_claims and self._columns.has("label") and not self._codes
@@ -167,7 +187,10 @@ class Omissions:
         codes = codes if self._use in (Use.CLAIMS, Use.SKIP) else []
         yield from ((column, "codes; --code-columns") for column in codes)
         if self._use == Use.CLAIMS and self._is_open("date"):
-            yield from ((column, "days, not dates; every code counts as history") for column in self._offsets())
+            yield from (
+                (column, "offsets, so every code counts as history; --date-format minutes, hours or days")
+                for column in self._offsets()
+            )
         if self._use == Use.CLAIMS and self._is_open("system"):
             stating = [name for name in self._unused if any(map(names_a_system, sample.distinct(name)))]
             yield from (
@@ -179,14 +202,13 @@ class Omissions:
                 yield column, f"dates; {option} or --column"
         ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
         yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
-        for column in self._unused if self._use == Use.CLAIMS and self._is_open("status") else ():
-            is_flag = re.search(UNPAID, column) and sample.is_flag(column)
-            if unpaid := [t for t in sample.distinct(column) if re.fullmatch(_YES if is_flag else UNPAID, t)]:
-                yield column, f"statuses; {flag_for('status', column)} --drop-status '{','.join(unpaid)}'"
+        if self._use == Use.CLAIMS and self._is_open("value"):
+            named = [name for name in self._unused if re.search("result|(?<!source )value", phrase(name))]
+            yield from ((name, f"results; {flag_for('value', name)}") for name in named if sample.allows("value", name))
 
     def _undated_deaths(self) -> list[str]:
         """Even one that is read as a group keeps nobody out of a study."""
-        read = {column for role, column in self._columns.roles.items() if not role.startswith(GROUP)}
+        read = {column for role, column in self._columns.roles.items() if not role.startswith(("group:", "is_dead"))}
         named = [name for name in self._table.names.matching(f".*({_DEATH_WORDS}).*") if name not in read]
         return [name for name in named if self._sample.is_flag(name) or self._sample.holds_years(name)]
 
@@ -196,7 +218,21 @@ class Omissions:
         named = [name for name in self._table.names.matching(_DEPENDANTS) if name in self._unused]
         return [name for name in named if own is not None and self._sample.varies_within(name, own)]
 
+    def _is_dated_early(self) -> bool:
+        columns = self._columns
+        is_early = self.admission() or is_first_day(columns.roles.get("date", ""))
+        is_early = is_early or (
+            is_admission(columns.roles.get("start_date", "")) and not is_last_day(columns.roles["date"])
+        )
+        has_diagnoses = any(column.kind == DIAGNOSIS for column in columns.codes) and not columns.has("value")
+        return bool(is_early) and has_diagnoses and not (columns.has("end_date") or columns.headers)
+
     def warnings(self, stakes: Stakes) -> Iterator[str]:
+        if "date" not in self._settled and self._columns.has("date") and self._is_dated_early():
+            yield (
+                f"{self._table.name} dates its codes by admission, or within a stay. A stay's diagnoses are known "
+                "only at discharge, so one that spans the index date leaks them. Give that date with --date-column."
+            )
         for column in self._dependants()[:1]:
             yield (
                 f"In {self._table.name}, one '{self._columns.roles['patient_id']}' has several values of '{column}'. "
@@ -206,6 +242,17 @@ class Omissions:
             yield (
                 f"{self._table.name} says in '{column}' who died, but not on which day, so everyone counts as alive at "
                 f"the index date. Give a death_date column, or {flag_for('death', NONE)} if that is so."
+            )
+        status = self._columns.roles.get("status", "") if not self._columns.dropped else ""
+        if (
+            status
+            and self._sample.is_brief(status)
+            and len(letters := self._sample.distinct(status)) > 1
+            and "source" not in phrase(status)
+        ):
+            yield (
+                f"{self._table.name} has the statuses {', '.join(letters[:MAX_NAMED])} in '{status}', and all "
+                "are kept. If one means denied, reversed or cancelled, name it with --drop-status."
             )
         remedies = dict(self._remedies())
         named = [f"'{column}' ({remedy})" for column, remedy in remedies.items()]

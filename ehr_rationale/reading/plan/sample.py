@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
-from ehr_rationale.reading.cells import values
+from ehr_rationale.errors import InputError
+from ehr_rationale.reading.cells import measurements, values
 from ehr_rationale.reading.cells.codes import looks_like_code
-from ehr_rationale.reading.cells.dates import any_day
-from ehr_rationale.reading.cells.months import month_of
+from ehr_rationale.reading.cells.dates import DateReader, any_day, month_of
 from ehr_rationale.reading.plan.names import CODE_SYSTEM, phrase
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.tables import ROW, Table
@@ -18,11 +19,13 @@ from ehr_rationale.vocab.systems import is_known_system
 MAX_ROWS, MIN_ROWS, MAX_CELLS = 2_000, 20, 100_000
 MAX_DISTINCT = 40
 MOST = 0.5
-SHORTEST_ENROLMENT_DAYS = 20
+SHORTEST_ENROLMENT_DAYS, _LONG_STAY_DAYS = 20, 180
 _FLAGS = {"0", "1", "y", "n", "yes", "no", "t", "f", "true", "false"}
 _NUMBER = r"[<>≤≥=\s$€£]*[+-]?[\d.,' ]*\d[\d.,]*([eE][+-]?\d+)?\+?"
 _BAND = re.compile(r"\d\s*(-|\u2013|to)\s*\d")
 _VERSIONS = {"9", "09", "10", "0"}
+_OTHER_VERSIONS = {"OT", "NI", "UN"}
+_OF_THE_BODY = r"(?i)\b(left|right|arm|leg|lung|breast|colon|skin|oral|chest|abdomen|liver|blood|urine|prostate)\b"
 _RECORD_ID = r"(.* )?(claim|line|encounter|visit|admission|stay|patient|provider|plan|group|auth|record|row) id|claim"
 _CLOCK = r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([AP]M)?"
 
@@ -87,10 +90,29 @@ class Sample:
     def is_brief(self, column: str) -> bool:
         return not self.is_empty(column) and all(len(text) < 3 for text in self.distinct(column))
 
-    def agrees(self, one: str, other: str) -> bool:
-        """Whether two columns are the same wherever both are filled, and somewhere they are."""
-        pairs = [pair for pair in zip(self._cells[one], self._cells[other], strict=True) if all(pair)]
-        return bool(pairs) and all(first == second for first, second in pairs)
+    def lies_in_stays(self, column: str, last: str) -> bool:
+        """Whether a column's days are shortly before the last days beside them, and so of the same stay."""
+        pairs = [pair for pair in zip(self._cells[column], self._cells[last], strict=True) if all(pair)]
+        days = self._days(column, last)
+        gaps = [(days[end] - days[day]).days for day, end in pairs if days.get(day) and days.get(end)]
+        return sum(0 <= gap <= _LONG_STAY_DAYS for gap in gaps) >= 0.9 * len(gaps)
+
+    def _texts(self, *columns: str) -> pl.Series:
+        return pl.Series([cell for column in columns for cell in self._cells[column]], dtype=pl.String).unique()
+
+    def _days(self, *columns: str) -> dict[str | None, Any]:
+        texts = self._texts(*columns)
+        try:
+            return dict(zip(texts, DateReader([texts], "", None, self._table.date_format)(texts), strict=True))
+        except InputError:  # a full read will ask
+            return {}
+
+    def date_format(self, columns: Iterable[str]) -> str | None:
+        """Whether day or month comes first, if these rows show it."""
+        try:
+            return DateReader([self._texts(*columns)], "", None, self._table.date_format).format
+        except InputError:
+            return None
 
     def holds_dates(self, column: str) -> bool:
         return self._mostly(column, any_day)
@@ -121,15 +143,17 @@ class Sample:
     def holds_systems(self, column: str) -> bool:
         """A 9 or a 10 among other numbers is a position, and no edition of ICD."""
         found = self.distinct(column)
-        return set(found) <= _VERSIONS or any(is_known_system(text) for text in found if text not in _VERSIONS)
+        return set(found) - _OTHER_VERSIONS <= _VERSIONS or any(
+            is_known_system(text) for text in found if text not in _VERSIONS
+        )
 
-    def repeats(self, column: str) -> bool:
-        filled = [cell for cell in self._cells[column] if cell is not None]
+    def repeats(self, *columns: str) -> bool:
+        filled = [cells for cells in zip(*(self._cells[column] for column in columns), strict=True) if all(cells)]
         return len(set(filled)) < len(filled)
 
-    def varies_within(self, column: str, key: str) -> bool:
-        pairs = {pair for pair in zip(self._cells[key], self._cells[column], strict=True) if all(pair)}
-        return len(pairs) > len({first for first, _ in pairs})
+    def varies_within(self, column: str, *keys: str) -> bool:
+        rows = {row for row in zip(*(self._cells[name] for name in (column, *keys)), strict=True) if all(row)}
+        return len(rows) > len({row[1:] for row in rows})
 
     def holds_ids(self, column: str) -> bool:
         is_token = self.mostly(column, r"\d{5,}|(?=.*\d)(?=.*[A-Za-z])[\w-]+")
@@ -145,11 +169,19 @@ class Sample:
     def allows(self, role: str, column: str) -> bool:
         """False where the values contradict what the column's name suggests."""
         if self.is_empty(column):
-            return True
+            return role != "position" or not re.search("principal|pdx", phrase(column))
         found = [text.lower() for text in self.distinct(column)]
         match role:
             case "start" | "end" if self.holds_months(column):
                 return True
+            case "end_date" | "reported":
+                return not self.mostly(column, _CLOCK) and (self.holds_dates(column) or "date" in phrase(column))
+            case "is_dead":
+                return self.is_flag(column) or any(re.fullmatch("dead|deceased|died|expired", text) for text in found)
+            case "site":
+                return not self.is_flag(column) and not any(re.search(_OF_THE_BODY, text) for text in found)
+            case "comparator":
+                return measurements.comparators(pl.Series(found), column).count() > 0 or set(found) <= {"=", "eq"}
             case "date" | "start_date" | "start" | "end" if not re.search("date|dt", column.lower()):
                 return self.holds_dates(column) or self.mostly(column, r"\d{5,}(\.\d+)?")
             case "birth" if self.holds_years(column):
@@ -162,7 +194,7 @@ class Sample:
                 return not self.is_flag(column)
             case "label":
                 return len(found) < 3 or not self.is_prose(column) or any(text in values.EVENTS for text in found)
-            case "time" | "start_time" | "index_time":
+            case "time" | "start_time" | "end_time" | "reported_time" | "index_time":
                 return self.mostly(column, _CLOCK) or self.holds_dates(column)
             case "system":
                 return bool(re.fullmatch(CODE_SYSTEM, phrase(column))) or self.holds_systems(column)
@@ -175,7 +207,10 @@ class Sample:
             case "setting":
                 return any(map(values.setting_of, found))
             case "position":
-                return any(text in values.POSITIONS for text in found) or self.mostly(column, r"\d{1,3}")
+                is_number = self.is_flag(column) or (
+                    self.mostly(column, r"\d{1,3}") and "principal" not in phrase(column)
+                )
+                return any(text in values.POSITIONS for text in found) or (is_number and phrase(column) != "pdx")
             case "description":
                 return not self.mostly(column, _NUMBER)
         return True

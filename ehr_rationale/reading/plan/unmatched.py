@@ -6,11 +6,11 @@ from difflib import SequenceMatcher
 from ehr_rationale.errors import InputError
 from ehr_rationale.reading.plan.choices import choices, entry_for, is_called
 from ehr_rationale.reading.plan.code_columns import asked_for
-from ehr_rationale.reading.plan.columns import COVARIATE, NONE
+from ehr_rationale.reading.plan.columns import COVARIATE, NONE, READING
 from ehr_rationale.reading.plan.names import simplified
 from ehr_rationale.reading.plan.omissions import lacking
 from ehr_rationale.reading.plan.stated import Stated
-from ehr_rationale.reading.sources.files import EXCEL, PARQUET, SAS, File
+from ehr_rationale.reading.sources.files import EXCEL, File
 from ehr_rationale.settings.plan import Plan
 from ehr_rationale.settings.reading import Reading
 
@@ -63,8 +63,9 @@ def idle_options(asked: Reading, plan: Plan, tables: Sequence[Stated], files: Se
     """A warning for each option that has nothing to act on."""
     roles = {role for stated in tables for role in stated.columns.roles}
     layouts = {entry.layout for entry in plan.tables}
-    has_text = any(file.frame is None and file.suffix not in (*PARQUET, *EXCEL, *SAS) for file in files)
-    has_numbers = any(role in ("value", "cost") or role.startswith(COVARIATE) for role in roles)
+    has_text = any(file.is_text for file in files)
+    has_numbers = any(role in ("value", "text_value", "cost") or role.startswith(COVARIATE) for role in roles)
+    has_numbers |= any(column.kind == READING for stated in tables for column in stated.columns.codes)
     needs = {option: (not layouts.isdisjoint(of), f"{' or '.join(of)} file") for option, of in _OF_LAYOUTS.items()}
     needs |= dict.fromkeys(("separator", "encoding", "no_quotes"), (has_text, "text file"))
     needs |= {

@@ -1,0 +1,97 @@
+"""When a row was known, which decides whether it is history, and when it happened, which dates an outcome."""
+
+import datetime as dt
+
+import polars as pl
+
+from ehr_rationale.observer import log
+from ehr_rationale.reading.cells.dates import LAST_DAY, PLACEHOLDERS
+from ehr_rationale.reading.fields import Fields
+
+TIMING = ("date", "time", "start_date", "start_time")
+_DATE, _TIME, _START, _START_TIME = (pl.col(f"__{name}") for name in TIMING)
+_FEW_ROWS = 20
+
+
+def _moment(fields: Fields, role: str, day: str, time: str) -> dict[str, pl.Expr]:
+    """Databases fill in midnight where a stay's or a report's time is unknown, so it counts as no time there."""
+    clock = fields.time(role)
+    if clock is None:
+        clock = pl.lit(None, pl.Time)
+    elif role == "reported" or (role != "date" and fields.columns.has("end_date")):
+        clock = clock.replace(dt.time(), None)
+    return {day: fields.day(role), time: clock}
+
+
+def _is_open(fields: Fields, rows: pl.LazyFrame, is_unended: pl.Expr) -> pl.Expr:
+    """Without a setting, a row with no end is a stay only if most rows have one."""
+    if fields.columns.has("setting"):
+        is_unended &= pl.col("__setting").eq_missing("inpatient")
+    unended, begun = fields.collect(rows.select(unended=is_unended.sum(), begun=_START.count())).row(0)
+    if not unended or (not fields.columns.has("setting") and unended > max(begun / 2, _FEW_ROWS)):
+        return pl.lit(False)
+    log.warning(
+        "%s has rows of stays with no end (%s in all). Those are still open, so their codes enter no history.",
+        fields.name, f"{unended:,}",
+    )  # fmt: skip
+    return is_unended
+
+
+def _in_stays(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """A row with a day of its own is known at `end_date`. Without that role, `date` is the last day."""
+    # A placeholder would put an outcome before every index date.
+    rows = rows.with_columns(**_moment(fields, "start_date", "__start_date", "__start_time"))
+    rows = rows.with_columns(__start_date=pl.when(max(PLACEHOLDERS) < _START).then(_START))
+    if not fields.columns.has("end_date"):
+        other, has_no_end = pl.col("__other"), _DATE.is_null() & _START.is_not_null()
+        is_undated = ~(other > _START).fill_null(False) if fields.columns.has("setting") else other.is_null()
+        is_open = _is_open(fields, rows, has_no_end & is_undated)
+        return rows.with_columns(__date=pl.when(is_open).then(LAST_DAY).otherwise(pl.coalesce(_DATE, other, _START)))
+    end, end_time = pl.col("__end"), pl.col("__end_time")
+    rows = rows.with_columns(__date=pl.coalesce(_DATE, "__other"), **_moment(fields, "end_date", "__end", "__end_time"))
+    is_open = _is_open(fields, rows, end.is_null() & _START.is_not_null())
+    rows = rows.with_columns(__end=pl.when(is_open).then(LAST_DAY).otherwise(end))
+    is_within = end.is_not_null() & ~(end < _DATE).fill_null(False)
+    began_first = ~(_DATE < _START).fill_null(_START.is_null())
+    return rows.with_columns(
+        __date=pl.when(is_within).then(end).otherwise(pl.coalesce(_DATE, _START)),
+        __time=pl.when(is_within).then(end_time).otherwise(_TIME),
+        __start_date=pl.when(is_within).then(pl.min_horizontal(_START, _DATE)),
+        __start_time=pl.when(is_within & began_first).then(_START_TIME).when(is_within).then(_TIME),
+    )
+
+
+def _as_reported(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
+    day, time = pl.col("__reported"), pl.col("__reported_time")
+    rows = rows.with_columns(**_moment(fields, "reported", "__reported", "__reported_time"))
+    is_later = ((day > _DATE) | ((day == _DATE) & ~(time <= _TIME).fill_null(False))).fill_null(day.is_not_null())
+    was_earlier = is_later & _START.is_null() & ((day > _DATE) | _TIME.is_not_null())
+    return rows.with_columns(
+        __date=pl.when(is_later).then(day).otherwise(_DATE),
+        __time=pl.when(is_later).then(time).otherwise(_TIME),
+        __start_date=pl.when(was_earlier).then(_DATE).otherwise(_START),
+        __start_time=pl.when(was_earlier).then(_TIME).otherwise(_START_TIME),
+    )
+
+
+def with_timing(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Adds `__date`, and those of `__time`, `__start_date` and `__start_time` that the table can have."""
+    has = fields.columns.has
+    rows = rows.with_columns(**_moment(fields, "date", "__date", "__time"), __other=fields.day("fallback_date"))
+    if has("start_date") or has("end_date"):
+        rows = _in_stays(fields, rows)
+    else:
+        rows = rows.with_columns(__date=pl.coalesce(_DATE, "__other")) if has("fallback_date") else rows
+        rows = rows.with_columns(__start_date=pl.lit(None, pl.Date), __start_time=pl.lit(None, pl.Time))
+    rows = _as_reported(fields, rows) if has("reported") else rows
+
+    def is_timed(*roles: str) -> bool:
+        return any(fields.time(role) is not None for role in roles)
+
+    is_moved = has("end_date") or has("reported")
+    can_have = {
+        "__time": is_timed("date", "end_date", "reported"),
+        "__start_date": has("start_date") or is_moved,
+        "__start_time": is_timed("start_date") or (is_moved and is_timed("date")),
+    }
+    return rows.drop(name for name, is_there in can_have.items() if not is_there)
