@@ -24,7 +24,7 @@ def follow_up_in(cohort: Cohort, design: Design) -> FollowUp | None:
     """None where everyone's outcome is known, as in another cohort that has labels alone."""
     if not design.time_to_event or "followup_days" not in cohort.examples.columns:
         return None
-    return FollowUp(cohort.examples["followup_days"].to_numpy(), cohort.examples["event"].to_numpy())
+    return FollowUp.of(cohort.examples)
 
 
 def censoring_weights(cohort: Cohort, examples: Examples, space: TokenSpace, design: Design) -> Array:

@@ -24,7 +24,7 @@ def _with_censoring(
     examples: Examples, cohort: Cohort, tokenizer: CodeTokenizer, horizon: float
 ) -> tuple[Examples, dict[int, float]]:
     """Weights for those who stayed in view, and the share of the cases that came by earlier days."""
-    follow_up = FollowUp(cohort.examples["followup_days"].to_numpy(), cohort.examples["event"].to_numpy())
+    follow_up = FollowUp.of(cohort.examples)
     rows = np.flatnonzero(cohort.examples["split"] != TEST)
     days = sorted({round(share * horizon) for share in EARLIER_SHARES} - {0, horizon})
     found = statuses(examples.take(rows), tokenizer.space, follow_up.take(rows), horizon, days)

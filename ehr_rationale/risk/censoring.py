@@ -2,6 +2,7 @@
 
 Each is weighted by the inverse of their chance of staying in view. People leave for reasons, their illness among
 them, so that chance comes from a Cox model on a scorecard fitted to who leaves; where nothing tells who does, it is
+Kaplan-Meier's. The end of the data cuts off the ill and the well alike, so it has a chance of its own, which is always
 Kaplan-Meier's. A death from another cause is an outcome seen: that patient will never be a case.
 """
 
@@ -33,10 +34,13 @@ class Status(NamedTuple):
 
 
 class _Leaving:
-    """Who was lost at each distinct time of follow-up. At one time, events come before leaving."""
+    """Who was lost at each distinct time of follow-up. At one time, events come first and the end of the data last."""
 
-    def __init__(self, follow_up: FollowUp, horizon: float) -> None:
-        self.is_lost, self._steps = follow_up.is_lost(horizon), np.unique(follow_up.days, return_inverse=True)[1]
+    def __init__(self, follow_up: FollowUp, horizon: float, at_end: bool = False) -> None:
+        is_lost = follow_up.is_lost(horizon)
+        is_cut = is_lost & (False if follow_up.is_at_end is None else follow_up.is_at_end)
+        self.is_lost = is_cut if at_end else is_lost & ~is_cut
+        self._steps = 2 * np.unique(follow_up.days, return_inverse=True)[1] + is_cut
 
     def _totals(self, hazards: Array) -> tuple[Array, Array]:
         """[times]: the hazards of those lost then, and of those who are seen later."""
@@ -58,25 +62,25 @@ class _Leaving:
 
 def status(follow_up: FollowUp, horizon: float, log_hazards: Array) -> Status:
     """`log_hazards` are each patient's, of leaving."""
-    leaving = _Leaving(follow_up, horizon)
-    overall = leaving.in_view(np.ones(len(log_hazards)))
-    chances = np.maximum(leaving.in_view(np.exp(log_hazards)), overall / MAX_WEIGHT_RATIO)
-    weights = np.divide(1, chances, out=np.zeros(len(chances)), where=~leaving.is_lost)
+    leaving, alike = _Leaving(follow_up, horizon), np.ones(len(log_hazards))
+    chances = np.maximum(leaving.in_view(np.exp(log_hazards)), leaving.in_view(alike) / MAX_WEIGHT_RATIO)
+    chances *= _Leaving(follow_up, horizon, at_end=True).in_view(alike)
+    weights = np.divide(1, chances, out=np.zeros(len(chances)), where=~follow_up.is_lost(horizon))
     return Status(follow_up.is_case(horizon).astype(np.int64), weights)
 
 
 def _log_hazards(examples: Examples, space: TokenSpace, follow_up: FollowUp, horizon: float) -> Array:
-    is_lost = follow_up.is_lost(horizon)
+    leaving = _Leaving(follow_up, horizon)
+    is_lost = leaving.is_lost
     if min(is_lost.sum(), (~is_lost).sum()) < MIN_LEAVERS:
         return np.zeros(len(examples))
-    # Someone whose outcome came early had little time to leave, and says little about leaving.
-    exposure = np.where(follow_up.events == LEFT, 1, np.minimum(follow_up.seen_for / horizon, 1))
+    # Someone whose outcome came early, or whose data ended, had little time to leave, and says little about leaving.
+    exposure = np.where(is_lost, 1, np.minimum(follow_up.seen_for / horizon, 1))
     one_site = np.zeros_like(examples.sites)
-    leaving = replace(examples, labels=is_lost.astype(np.int64), weights=exposure.astype(np.float32), sites=one_site)
-    log_odds = plain_log_odds(leaving, space).astype(float)
+    leavers = replace(examples, labels=is_lost.astype(np.int64), weights=exposure.astype(np.float32), sites=one_site)
+    log_odds = plain_log_odds(leavers, space).astype(float)
     log_odds -= log_odds.mean()
-    likelihood = _Leaving(follow_up, horizon).partial_likelihood
-    slope = max(SLOPES, key=lambda slope: likelihood(slope * log_odds))
+    slope = max(SLOPES, key=lambda slope: leaving.partial_likelihood(slope * log_odds))
     return np.asarray(slope * log_odds)
 
 

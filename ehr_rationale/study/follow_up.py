@@ -20,13 +20,18 @@ class FollowUp:
 
     days: Array
     events: Array
+    is_at_end: Array | None = None  # still in view when the data ended, which says nothing about the patient
 
     @classmethod
     def of(cls, examples: pl.DataFrame) -> Self:
-        return cls(*(examples[name].to_numpy() for name in FOLLOW_UP))
+        days, events = (examples[name].to_numpy() for name in FOLLOW_UP)
+        if "index_date" not in examples.columns or examples["index_date"].has_nulls():
+            return cls(days, events)
+        last = examples.select(windows.cutoff(examples) / windows.DAY).to_series().to_numpy() + days
+        return cls(days, events, (events == LEFT) & (last > last[events == LEFT].max(initial=-np.inf) - 0.5))
 
     def take(self, rows: Array) -> "FollowUp":
-        return FollowUp(self.days[rows], self.events[rows])
+        return FollowUp(self.days[rows], self.events[rows], None if self.is_at_end is None else self.is_at_end[rows])
 
     @property
     def seen_for(self) -> Array:

@@ -5,10 +5,12 @@ import datetime as dt
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import logit
 
-from ehr_rationale import InputError, prepare
+from ehr_rationale import InputError, prepare, simulate
 from ehr_rationale.api.inputs import Claims
 from ehr_rationale.metrics.incidence import aalen_johansen
+from ehr_rationale.risk import censoring
 from ehr_rationale.settings import resolve
 from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.follow_up import LEFT, OUTCOME, FollowUp
@@ -71,6 +73,19 @@ def test_a_complete_extract_is_followed_to_its_end_and_its_table_keeps_those_who
     assert prepared.unique("patient_id")["label"].is_null().mean() == pytest.approx(0.9 * leaving, abs=0.03)
     again = Claims(prepared).read(resolve({}), Flow(), needs_labels=True)
     assert (rate(again), vet(again, resolve({})).settings.design.horizon) == (rate(cohort), 365)
+
+
+def test_the_end_of_the_data_is_not_taken_for_the_ill_leaving():
+    people = simulate(20_000, events=10, case_rate=0.2, censored=0.4).patients
+    until_end = (dt.date(2024, 6, 30) - pl.col("index_date")).dt.total_days()
+    event = pl.when(pl.col("followup_days") > until_end).then(LEFT).otherwise("event")
+    seen = FollowUp.of(people.with_columns(followup_days=pl.min_horizontal("followup_days", until_end), event=event))
+    illness = logit(people["true_risk"].to_numpy())
+    labels, weights = censoring.status(seen, 365, 0.5 * illness)
+    assert np.average(labels, weights=weights) == pytest.approx(people["label"].mean(), abs=0.007)
+    labels, weights = censoring.status(seen, 365, 0 * illness)
+    plain = aalen_johansen(seen.days, seen.events == OUTCOME, seen.events == LEFT, 365)
+    assert np.average(labels, weights=weights) == pytest.approx(plain)
 
 
 def test_leaving_unseen_is_no_late_payment_but_is_said_to_be_assumed_away():
