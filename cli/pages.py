@@ -151,7 +151,7 @@ class _Drawing:
     def ever_shorter(self) -> Iterator["_Drawing"]:
         """Itself; then without the timeline, unless order counted; then with the smallest reasons on one line each."""
         yield self
-        is_in_order = self.page.reads_order or any(step.is_course for step in self.breakdown.steps)
+        is_in_order = any(step.is_course for step in self.breakdown.steps)
         for detailed in range(self.detailed, -1, -1):
             yield replace(self, tracks=self.tracks if is_in_order else [], detailed=detailed)
 

@@ -49,7 +49,6 @@ class PatientPage:
     selects: bool
     guaranteed: bool
     outcome: str  # what the risk is of, and by when
-    reads_order: bool  # the encoder read the reasons' events in order
     beats_chance: bool
     baseline: float | None
     risk_low: float | None
@@ -124,16 +123,13 @@ class PatientPage:
         return timeline if timeline and timeline.is_drawn else None
 
     def tracks(self, breakdown: Breakdown) -> list[Track]:
-        """Every course, the largest other reasons that raise the risk, and then all that was left out.
-
-        Where the encoder read the reasons in order, all of them are drawn.
-        """
+        """Every course, the largest other reasons that raise the risk, and then all that was left out."""
         if (timeline := self.timeline) is None:
             return []
         # Over months a measurement's own sparkline says enough.
         dated = (s for s in breakdown.raising if s.reasons[0].dates and (timeline.is_hourly or not s.readings))
         largest = list(dated)[:MOST_TRACKS]
-        steps = [step for step in breakdown.steps if step.is_course or step in largest or self.reads_order]
+        steps = [step for step in breakdown.steps if step.is_course or step in largest]
         tracks = [timeline.track(reason, step.raises) for step in steps for reason in step.reasons if reason.dates]
         rest = timeline.rest(self.left_out)
         return [*tracks, rest] if tracks and rest.places else tracks
@@ -216,9 +212,6 @@ class PatientPage:
         verdicts = {reason.confirmed for reason in self.rationale}
         has_typical = any(reason.typical is not None for reason in self.rationale)
         terms = {
-            "The points also allow for the order and spacing of the events drawn.": (
-                self.reads_order and any(reason.dates for reason in self.rationale)
-            ),
             "Likely means about 4 times in 5.": self._range is not None,
             "Patients: how many a reason was learned from.": any(reason.evidence for reason in self.rationale),
             "Typical is this cohort's median, not a normal range.": has_typical,

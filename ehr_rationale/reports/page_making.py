@@ -199,7 +199,6 @@ class _Pages:
             history=history,
             selects=card.settings.training.selects,
             guaranteed=card.settings.training.guaranteed,
-            reads_order=card.network == "encoder",
             outcome=risk_of(card.settings),
             beats_chance=card.outcome.beats_chance,
             earlier={days: prediction[f"risk_by_day_{days}"] for days, _ in card.outcome.earlier},

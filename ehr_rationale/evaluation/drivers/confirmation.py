@@ -31,7 +31,7 @@ REASON_SD, COMPANION_SD, LEVEL_SD = 2.5, 1.0, 10.0
 FOR_TIMING, FOR_A_VALUE, FOR_A_SERIES = 1, 2, 4
 # A fact is a whole candidate if its patients would have this many cases by chance, and a rarer one is part of one.
 ENOUGH_CASES = 20
-COURSES_TRIED, COURSES_SHARE = 100_000, 0.1  # together they count for this share of the facts
+COURSES_TRIED, COURSES_SHARE = 50_000, 0.1  # together they count for this share of the facts
 LEAST_MULTIPLE = 1 / 3  # a reason is refuted if the held-out patients rule out this much of it
 _ESTIMATES = pl.Schema({"driver": pl.UInt32, "multiple": pl.Float64, "error": pl.Float64})
 
@@ -132,8 +132,8 @@ def confirmations(
     """
     rows = reasons.rows.with_columns(driver=drivers.gather(reasons.rows["fact"]))
     estimates = _estimates(reasons, rows, held_out)
-    # The papers' networks can learn their own patients by heart, which no count of curves would pay for.
-    if fitted.is_empty() or card.network == "method":
+    # A network can learn its own patients by heart, which no count of curves would pay for.
+    if fitted.is_empty() or card.network in ("method", "encoder"):
         scores = (estimates["multiple"] / estimates["error"]).to_numpy()
         # Two-sided, to agree with the intervals.
         tests = estimates.select("driver", p_value=2 * ndtr(-scores))
