@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ehr_rationale.arrays import Array
 from ehr_rationale.evaluation.baselines import follow_up_in
 from ehr_rationale.evaluation.scored import PATIENTS
 from ehr_rationale.facts.tokenizer import CodeTokenizer
@@ -111,10 +110,10 @@ class Reasons:
         read_as = sparse.csr_array((np.ones(len(facts)), (np.arange(len(facts)), facts)), shape=shape)
         return (recorded @ read_as).sign().tocsc()
 
-    def present(self, people: pl.DataFrame, facts: Array) -> sparse.csc_array:
+    def present(self, people: pl.DataFrame) -> sparse.csc_array:
         """[people, facts]: 1 where the history has it. `people` are some of the cohort's examples."""
         chosen = self.cohort.where(pl.col("example").is_in(people["example"].implode()))
-        return self._by_fact(presence(chosen))[:, facts] if len(facts) else sparse.csc_array((len(people), 0))
+        return self._by_fact(presence(chosen))
 
     @cached_property
     def facts(self) -> pl.DataFrame:
