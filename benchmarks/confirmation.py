@@ -47,9 +47,9 @@ def measure(patients: int, seed: int, folder: Path) -> dict[str, int]:
     run = ehr_rationale.train(sample.cohort, out=folder / f"run-{seed}")
     truth = pl.col("code").replace_strict(true_effects(sample, diagnoses, run), default=0.0)
     found = ehr_rationale.drivers(run).with_columns(
-        truth=truth, is_cause=pl.col("code").is_in(diagnoses.roles["causes"])
+        truth=truth, is_cause=pl.col("code").is_in(diagnoses.roles["causes"]) & pl.col("course").is_null()
     )
-    tested, confirmed = found.drop_nulls("q_value"), found.filter("confirmed")
+    tested, confirmed = found.drop_nulls("held_out_effect"), found.filter("confirmed")
     cause_of = {cause.proxy: cause.code for cause in diagnoses.causes if cause.proxy}
     proxies = found.filter(pl.col("code").is_in(list(cause_of))).select("code", "twins").rows()
     unrelated = ehr_rationale.drivers(run, cohort=shuffled(sample.cohort.filter(split="test"), seed))

@@ -1,12 +1,20 @@
 import json
 import shutil
+from datetime import date
 
+import numpy as np
 import polars as pl
 import pytest
 
 from benchmarks.confirmation import shuffled
-from ehr_rationale import drivers, simulate, train
+from ehr_rationale import drivers, explain, simulate, train
+from ehr_rationale.evaluation.drivers.confirmation import confirmations
+from ehr_rationale.evaluation.drivers.reasons import Reasons
+from ehr_rationale.risk.outcome import Outcome
 from ehr_rationale.runs.run import Run
+from ehr_rationale.schema import PREDICTIONS
+from ehr_rationale.settings.design import Design
+from ehr_rationale.study.cohort import Cohort
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +33,7 @@ def recoded(shared_run):
         code_system=pl.when(is_earlier).then(pl.lit("ICD9CM")).otherwise(pl.lit("ICD10CM")),
     )
     twin = cohort.filter(pl.col("code") == "H35.363", number % 50 > 0).with_columns(code=pl.lit("T78.40XA"))
-    return shared_run("recoded", pl.concat([cohort, twin]), audit=False)
+    return shared_run("recoded", pl.concat([cohort, twin]), encoder="none", audit=False)
 
 
 def test_what_is_confirmed_is_a_cause_and_pages_are_told(planted, run, found):
@@ -35,6 +43,36 @@ def test_what_is_confirmed_is_a_cause_and_pages_are_told(planted, run, found):
     opened = Run.open(run)
     codes = opened.tokenizer.vocabulary.table["code"]
     assert {codes[token] for token, held in opened.confirmed.items() if held} == confirmed
+
+
+def test_every_patient_confirms_more_than_the_test_patients_alone(shared_run):
+    sample = simulate(1500, events=10, signal=1.5)
+    run = shared_run("few", sample.cohort, encoder="none", audit=False)
+    on_all, on_test = (set(drivers(run, cohort=own).filter("confirmed")["code"]) for own in (None, sample.cohort))
+    assert len(on_all) >= len(on_test) + 2
+    assert on_all <= set(sample.causes["code"])
+
+
+def test_reasons_chosen_for_fitting_noise_are_not_confirmed(small_run):
+    """The 30 luckiest of 1,000 idle codes, each in its lucky direction, all pass an ordinary test."""
+    rng, count, run = np.random.default_rng(0), 2000, Run.open(small_run)
+    labels, has = rng.random(count) < 0.3, rng.random((count, 1000)) < 0.05
+    luck = np.array([labels[own].mean() - labels.mean() for own in has.T])
+    lucky = np.argsort(-np.abs(luck))[:30]
+    codes = pl.DataFrame({"code_system": "local", "code": [f"X{n}" for n in range(1000)], "unit": ""})
+    entries = codes.with_columns(effect=0.05 * np.sign(luck)).to_dicts()
+    rationales = pl.Series([[entries[n] for n in lucky if own[n]] for own in has], dtype=PREDICTIONS["rationale"])
+    predicted = pl.DataFrame({"rationale": rationales, "risk": 0.3, "baseline": 0.3})
+    people = pl.DataFrame({"patient_id": range(count), "label": labels.astype(int), "shard": 0, "index_date": date.min})
+    events = pl.LazyFrame(np.argwhere(has).astype(np.uint32), ["example", "code_id"])
+    cohort = Cohort(people.with_row_index("example"), codes.with_row_index("code_id"), [events], [], is_dated=False)
+    reasons = Reasons.of(cohort, predicted, run.tokenizer, Design())
+    nobody, card = reasons.people.clear(), run.card.model_copy(update={"network": "none", "outcome": Outcome()})
+    as_held_out = confirmations(reasons, reasons.facts["fact"], reasons.people, nobody, card)
+    as_fitted = confirmations(reasons, reasons.facts["fact"], nobody, reasons.people, card)
+    assert as_held_out["confirmed"].sum() > 10
+    assert len(as_fitted) == 30
+    assert not as_fitted["confirmed"].any()
 
 
 def test_a_reason_that_fails_on_other_patients_is_not_confirmed(planted, run, found):
@@ -56,7 +94,7 @@ def test_shuffled_labels_confirm_nothing(planted, run):
 
 
 def test_a_model_of_noise_says_so(small, caplog):
-    noise = train(shuffled(small.cohort, 0), epochs=1, audit=False)
+    noise = train(shuffled(small.cohort, 0), encoder="none", audit=False)
     assert not drivers(noise, min_count=1)["confirmed"].any()
     assert "no better than chance" in caplog.text
 
@@ -101,6 +139,9 @@ def test_two_codes_that_go_together_are_said_to(recoded):
     twins = {row["code"]: [twin["code"] for twin in row["twins"]] for row in drivers(recoded).to_dicts()}
     assert twins.get("H35.363") == ["T78.40XA"] or twins.get("T78.40XA") == ["H35.363"]
     assert twins["H35.3132"] == []
+    shown = Run.open(recoded).predictions().select("patient_id", "rationale").explode("rationale").unnest("rationale")
+    patient = shown.filter(pl.col("code").is_in(["H35.363", "T78.40XA"])).collect()["patient_id"][0]
+    assert "the data cannot tell this from" in explain(patient, run=recoded).to_html(everything=True)
 
 
 @pytest.mark.parametrize("by", ["code", "category", "ccs"])

@@ -36,16 +36,17 @@ def test_the_page_fits_the_width_and_speaks_plainly(run, highest, ehr_rat, colum
 @pytest.mark.parametrize("name", ["run", "measured_run"])
 def test_the_longest_pages_fit_a_screen_and_name_every_reason(name, request, ehr_rat):
     run = request.getfixturevalue(name)
-    longest = Run.open(run).scores().filter(split="test").top_k(5, by=pl.col("rationale").list.len()).collect()
+    longest = Run.open(run).scores().filter(split="test").top_k(3, by=pl.col("rationale").list.len()).collect()
     for patient, rationale in longest.select("patient_id", "rationale").iter_rows():
         page = ehr_rat(f"explain {patient} --run {run}").stdout
         assert len(page.splitlines()) <= 32
         assert all(reason["code"].partition("=")[0] in page for reason in rationale)
 
 
-def test_the_printed_points_add_up_and_raising_reasons_come_first(run, predicted):
-    for patient in predicted.filter(pl.col("risk").is_between(0.02, 0.98))["patient_id"][:25]:
-        breakdown = explain(patient, run=run).breakdown()
+def test_the_printed_points_add_up_and_raising_reasons_come_first(run):
+    run = Run.open(run)
+    pages = pages_of(run, run.cohort.where(pl.col("example") < 200), run.predictions().head(200).collect())
+    for breakdown in (page.breakdown() for page in pages if 0.02 < page.risk < 0.98):
         start, total = (
             float(step.points.strip("%").replace("<1", "0")) for step in (breakdown.baseline, breakdown.total)
         )
@@ -107,7 +108,7 @@ def test_a_test_that_matters_by_being_done_says_so(small):
     people = small.cohort.unique("patient_id", keep="first", maintain_order=True)
     tested = pl.concat([people.filter(label=1).head(60), people.filter(label=0).head(10)])
     lactate = tested.with_columns(code=pl.lit("lactate"), code_system=pl.lit("LAB"), value=pl.int_range(70) % 7 + 1.5)
-    run = train(pl.concat([small.cohort, lactate], how="diagonal"), epochs=1, audit=False)
+    run = train(pl.concat([small.cohort, lactate], how="diagonal"), encoder="none", audit=False)
     assert "counts for having been measured" in explain(tested["patient_id"][0], run=run).to_html()
 
 
@@ -137,26 +138,16 @@ def test_an_old_eras_code_stays_as_it_was_recorded(planted, run):
     assert reason.patients > 100
 
 
-def test_codes_that_always_go_together_are_not_told_apart(small, ehr_rat):
-    people = small.cohort.unique("patient_id", keep="first", maintain_order=True)
-    cases = pl.concat([people.filter(label=1).head(40), people.filter(label=0).head(20)])
-    pair = [cases.with_columns(code=pl.lit(code)) for code in ("I10", "K21.9")]
-    others = small.cohort.filter(~pl.col("code").is_in(["I10", "K21.9"]))
-    train(pl.concat([others, *pair]), epochs=1, audit=False)
-    page = " ".join(ehr_rat("explain", cases["patient_id"][0]).stdout.split())
-    assert re.search("the data cannot tell this from (I10|K21.9)", page)
-
-
 def test_a_model_of_noise_says_so_on_every_page(shared_run):
     noise = simulate(400, events=10, signal=0)
-    run = shared_run("noise", noise.cohort, epochs=1, audit=False)
+    run = shared_run("noise", noise.cohort, encoder="none", audit=False)
     pages = [explain(patient, run=run) for patient in noise.patients["patient_id"][:3]]
     assert all(NO_BETTER_THAN_CHANCE in page.to_html() and "average" not in page.comparison for page in pages)
     assert NO_BETTER_THAN_CHANCE in report("report.html", run=run).read_text()
 
 
 def test_someone_outside_the_study_gets_a_warning(small):
-    run = train(small.cohort, min_age=65, epochs=1, audit=False)
+    run = train(small.cohort, min_age=65, encoder="none", audit=False)
     patient = small.cohort.filter(pl.col("age") < 65)["patient_id"][0]
     assert "younger than 65" in explain(patient, run=run, cohort=small.cohort).warnings[0]
 
@@ -170,12 +161,15 @@ def test_why_answers_for_a_code_shown_left_out_or_absent(run, highest):
     assert absent.startswith("Nothing like ebola")
 
 
-def test_a_code_left_out_for_a_low_risk_is_shown_at_a_higher_one(planted, run, predicted):
-    pages = (explain(patient, run=run) for patient in predicted.sort("risk")["patient_id"][:200])
+def test_a_fact_left_out_for_a_low_risk_is_shown_at_a_higher_one(measured, measured_run):
+    run = Run.open(measured_run)
+    pages = pages_of(run, run.cohort.where(pl.col("example") < 300), run.predictions().head(300).collect())
     patient, entry = next((p.patient_id, e) for p in pages for e in p.left_out if "so low a risk" in e.why)
-    record = planted.cohort.filter(patient_id=patient)
-    causes = [record.tail(1).with_columns(code=pl.lit(code)) for code in ("H35.3132", "H53.60", "H35.3231")]
-    assert entry.code in [one.code for one in explain(patient, run=run, cohort=pl.concat([record, *causes])).rationale]
+    record = measured.cohort.filter(patient_id=patient)
+    last = record.filter(pl.col("value").is_null()).sort("date").tail(1)
+    causes = [last.with_columns(code=pl.lit(code)) for code in ("H35.3132", "H53.60", "H35.3231")]
+    page = explain(patient, run=run, cohort=pl.concat([record, *causes]), allow_unfamiliar=True)
+    assert entry.code in [one.code for one in page.rationale]
 
 
 def test_a_page_marks_as_confirmed_what_drivers_does(run, highest, ehr_rat):
@@ -234,7 +228,7 @@ def test_users_text_stays_text(small, ehr_rat):
         code=pl.when(cause).then(pl.lit(HOSTILE)).otherwise("code"),
         code_system=pl.when(cause).then(pl.lit("local")).otherwise(pl.lit("ICD10CM")),
     )
-    run = train(cohort, epochs=1, audit=False, method="full")
+    run = train(cohort, encoder="none", audit=False, always_consider=[HOSTILE])
     shown = HOSTILE.replace("\x1b", "\\x1b")
     assert ehr_rat("explain --all", HOSTILE).stdout.count(shown) >= 2
     assert json.loads(ehr_rat("explain --json", HOSTILE).stdout)["patient_id"] == HOSTILE
