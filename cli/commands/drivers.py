@@ -32,7 +32,6 @@ def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bo
     """Show the facts that drive risk, and which are confirmed, on the run's patients or on --cohort."""
     from ehr_rationale.cli.console import notice, show_json
     from ehr_rationale.cli.grids import show_table
-    from ehr_rationale.evaluation.shortcuts import shortcuts
     from ehr_rationale.exports import check_output
     from ehr_rationale.reports import driver_tables, evaluation_tables
     from ehr_rationale.runs.run import Run
@@ -48,4 +47,6 @@ def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bo
     if found.is_empty():
         notice(f"No code is in the rationales of {min_count} or more patients.")
     show_table(driver_tables.drivers(found.head(arguments["top"] or TOP_IN_TERMINAL).to_dicts(), min_count))
-    show_table(evaluation_tables.dropped({"dropped": shortcuts(opened.card, opened.tokenizer.vocabulary)}))
+    names = opened.tokenizer.vocabulary.table
+    dropped = [names.row(fact.token, named=True) | {"effects": fact.effects} for fact in opened.card.dropped]
+    show_table(evaluation_tables.dropped({"dropped": dropped}))

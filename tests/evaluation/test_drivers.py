@@ -46,7 +46,7 @@ def test_what_is_confirmed_is_a_cause_and_pages_are_told(planted, run, found):
 
 
 def test_every_patient_confirms_more_than_the_test_patients_alone(shared_run):
-    sample = simulate(1500, events=10, signal=1.5)
+    sample = simulate(1200, events=10)
     run = shared_run("few", sample.cohort, encoder="none", audit=False)
     on_all, on_test = (set(drivers(run, cohort=own).filter("confirmed")["code"]) for own in (None, sample.cohort))
     assert len(on_all) >= len(on_test) + 2
@@ -60,9 +60,10 @@ def test_reasons_chosen_for_fitting_noise_are_not_confirmed(small_run):
     luck = np.array([labels[own].mean() - labels.mean() for own in has.T])
     lucky = np.argsort(-np.abs(luck))[:30]
     codes = pl.DataFrame({"code_system": "local", "code": [f"X{n}" for n in range(1000)], "unit": ""})
-    entries = codes.with_columns(effect=0.05 * np.sign(luck)).to_dicts()
+    entries = codes.with_columns(effect=0.001 * np.sign(luck)).to_dicts()
     rationales = pl.Series([[entries[n] for n in lucky if own[n]] for own in has], dtype=PREDICTIONS["rationale"])
-    predicted = pl.DataFrame({"rationale": rationales, "risk": 0.3, "baseline": 0.3})
+    predicted = pl.DataFrame({"rationale": rationales, "baseline": 0.3})
+    predicted = predicted.with_columns(risk=0.3 + 0.001 * has[:, lucky] @ np.sign(luck[lucky]))
     people = pl.DataFrame({"patient_id": range(count), "label": labels.astype(int), "shard": 0, "index_date": date.min})
     events = pl.LazyFrame(np.argwhere(has).astype(np.uint32), ["example", "code_id"])
     cohort = Cohort(people.with_row_index("example"), codes.with_row_index("code_id"), [events], [], is_dated=False)
