@@ -10,19 +10,19 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.facts.courses import Course
 from ehr_rationale.facts.review import Review
 from ehr_rationale.metrics.calibration import level_shift
-from ehr_rationale.scorecard import signs
 from ehr_rationale.scorecard.chance import adds_clearly, without_chance_facts
 from ehr_rationale.scorecard.course_search import find_courses
 from ehr_rationale.scorecard.design import Columns
 from ehr_rationale.scorecard.interactions import Interactions, fit_interactions
 from ehr_rationale.scorecard.regression import Beliefs, Regression
-from ehr_rationale.scorecard.scorecard import Scorecard
+from ehr_rationale.scorecard.scorecard import Scorecard, unsigned
+from ehr_rationale.scorecard.signs import UNUSED, Directions
 from ehr_rationale.scorecard.sites import Shortcut, find_shortcuts
 from ehr_rationale.tokens.examples import CONTEXT, ID, MARK, Examples, Splits, TokenSpace
 from ehr_rationale.tokens.sampling import bounded, evidence_weights
 
 SITE_ROUNDS = 3
-TEACHER_WEIGHT = 8  # a teacher's risk is far less noisy than a label, and counts as so many
+TEACHER_WEIGHT = 30  # a teacher's risk is far less noisy than a label, and counts as so many
 TEACHER_LEAD = 1.5  # standard errors
 
 Teacher = Callable[[Examples], Array]  # log odds
@@ -72,12 +72,12 @@ class _Fitting:
 
     def _first_fit(self) -> Regression:
         self.columns, review = Columns.of(self.sample, self._space), self._review
-        self._signs, of_columns = np.zeros((len(self._marked), 3), np.int8), np.zeros(len(self.columns.nodes), np.int8)
+        self._signs, self._limits = unsigned(len(self._marked))
+        of_columns = np.zeros(len(self.columns.nodes), np.int8)
         if review is not None:
-            found = signs.directions(self.sample, self.columns, review)
-            found[:, 0] = signs.RAISING if self._raising_only else found[:, 0]
-            self._signs, of_columns = signs.of_tokens(found, review), signs.of_columns(found, self.columns, review)
-        is_used = of_columns != signs.UNUSED
+            found = Directions.of(self.sample, self.columns, review, self._raising_only)
+            (self._signs, self._limits), of_columns = found.of_facts(), found.of_columns(self.columns)
+        is_used = of_columns != UNUSED
         self.columns = self.columns.only(is_used)
         self._beliefs = Beliefs(of_columns[is_used], self._marked, self._considered)
         return Regression(self.sample, self._space, self.columns, self._beliefs)
@@ -93,6 +93,7 @@ class _Fitting:
             weights=regression.weights() * is_kept[:, None],
             variances=np.zeros(len(is_kept), np.float32),
             signs=self._signs,
+            limits=self._limits,
             marked=self._marked & is_kept,
             considered=self._considered,
             read_as=self._read_as,

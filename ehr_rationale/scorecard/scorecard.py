@@ -19,8 +19,8 @@ from ehr_rationale.tokens.ranking import allowance, top_above
 from ehr_rationale.tokens.rationalizer import Additive, Selection
 from ehr_rationale.tokens.store import TokenStore
 
-# As normal scores: a measurement is high, or low, if its last reading or its most extreme one lies beyond these.
-OFF_LAST, OFF_EXTREME = 0.5, 1.0
+# The ways in which a measurement can be far from typical: a feature, and whether it is high or low.
+EXTREMES = ((LAST, 1), (HIGHEST, 1), (LAST, -1), (LOWEST, -1))
 MARKED_SCORE = 0.1  # log odds: from here a marked fact is shown, whatever its price
 JUST_ABOVE = 1.001
 
@@ -54,8 +54,8 @@ class Scorecard(Additive):
     curves: tuple[Curve, ...]
     weights: Array  # [ids, curves], each id's own and its ancestors' together
     variances: Array  # [ids] of a token's term, from the error of fitting
-    # [ids, 3]: 1 if a fact never lowers the risk and -1 if it never raises it: always, when high, and when low.
-    signs: Array
+    signs: Array  # [ids] 1 if a fact never lowers the risk, -1 if it never raises it, or 0
+    limits: Array  # [ids, EXTREMES] the sign holds beyond any of these normal scores; always, if they are -inf
     marked: Array  # [ids] true where a training patient had the fact marked
     considered: Array  # [ids] true where a review keeps the fact under consideration
     read_as: Array  # [ids] the id itself, or the unknown one for a shortcut that was dropped
@@ -80,13 +80,11 @@ class Scorecard(Additive):
 
     def signed(self, examples: Examples, values: Array) -> Array:
         """[tokens]: the values, with zero for any that has a sign which its fact may not have."""
-        signs, if_high, if_low = self.signs[examples.column(ID)].T
-        if LAST in examples.features:
-            last = examples.column(LAST)
-            is_high = (last > OFF_LAST) | (examples.column(HIGHEST) > OFF_EXTREME)
-            is_low = (last < -OFF_LAST) | (examples.column(LOWEST) < -OFF_EXTREME)
-            signs = np.sign(signs + if_high * is_high + if_low * is_low)
-        return np.where(values * signs < 0, 0, values)
+        ids = examples.column(ID)
+        holds = np.isneginf(self.limits[:, 0])[ids]
+        for place, (feature, way) in enumerate(EXTREMES if LAST in examples.features else ()):
+            holds |= way * examples.column(feature) > self.limits[ids, place]
+        return np.where(holds & (values * self.signs[ids] < 0), 0, values)
 
     def terms(self, examples: Examples) -> Array:
         """[tokens] in log odds."""
@@ -165,6 +163,11 @@ class Scorecard(Additive):
         sizes = self.sizes(examples, worth)[0]
         kept = top_above(examples, sizes, self.rule.threshold, allowance(self.rule.budget, examples.lengths))
         return Selection(kept, sizes.astype(np.float32))
+
+
+def unsigned(size: int) -> tuple[Array, Array]:
+    """The signs and limits of facts that may all go either way."""
+    return np.zeros(size, np.int8), np.full((size, len(EXTREMES)), np.inf, np.float32)
 
 
 def parties(course: Course, found: Finding, owners: Array) -> list[tuple[Array, int]]:

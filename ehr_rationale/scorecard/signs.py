@@ -5,6 +5,8 @@ only when nothing worse crowds it out. Such a weight may predict, but no clinici
 lowers the risk, and any other fact keeps the direction that it has by itself.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
@@ -14,10 +16,12 @@ from ehr_rationale.facts.review import Review
 from ehr_rationale.metrics.logistic import Logistic
 from ehr_rationale.scorecard.curves import Curve, baseline_curves
 from ehr_rationale.scorecard.design import Columns
-from ehr_rationale.scorecard.scorecard import OFF_EXTREME, OFF_LAST
-from ehr_rationale.tokens.examples import HIGHEST, ID, LAST, LOWEST, SPREAD, TREND, Examples
+from ehr_rationale.scorecard.scorecard import EXTREMES
+from ehr_rationale.tokens.examples import ID, LAST, SPREAD, TREND, Examples
 
 CLEAR = 2.0  # standard errors
+OFF_TYPICAL, FURTHER = 0.5, 0.7  # as normal scores
+EXTREME_SHARE = 0.25
 FREE, RAISING, LOWERING, UNUSED = 0, 1, -1, 2
 
 
@@ -29,38 +33,71 @@ def _expected(sample: Examples) -> list[Array]:
 
 
 def by_itself(having: sparse.csr_array, sample: Examples, risks: Array) -> Array:
-    """[columns]: by how many standard errors those who have each fare worse than their `risks`."""
-    curvature = sample.weights * risks * (1 - risks)
+    """[columns]: by how many standard errors those who have each fare worse than the others, given their `risks`."""
+    curvature, errors = sample.weights * risks * (1 - risks), sample.weights * (sample.labels - risks)
     carried = having.T @ curvature
-    information = np.maximum(carried * (1 - carried / max(curvature.sum(), 1e-9)), 1e-9)
-    return np.asarray(having.T @ (sample.weights * (sample.labels - risks)) / np.sqrt(information))
+    shares = carried / max(curvature.sum(), 1e-9)
+    return np.asarray((having.T @ errors - shares * errors.sum()) / np.sqrt(np.maximum(carried * (1 - shares), 1e-6)))
 
 
-def directions(sample: Examples, columns: Columns, review: Review) -> Array:
-    """[ids, 3]: the sign of having each fact, and of its high and of its low readings."""
-    ids, owners, expected = sample.column(ID), sample.owners(), _expected(sample)
-    signs = np.zeros((len(review.raises), 3), np.int8)
-
-    def having(which: Array) -> sparse.csr_array:
-        cells = (np.ones(which.sum(), np.float32), (owners[which], ids[which]))
-        return sparse.csr_array(cells, shape=(len(sample), len(signs)))
-
-    def worst(matrix: sparse.csr_array) -> Array:
-        return np.max([by_itself(matrix.sign(), sample, risks) for risks in expected], axis=0)
-
-    signs[:, 0] = np.where(worst(having(np.ones(len(ids), bool)) @ columns.under) < -CLEAR, LOWERING, RAISING)
-    signs[review.is_care, 0], signs[review.is_disease, 0] = FREE, RAISING
-    if LAST in sample.features:
-        for place, way, extreme in ((1, 1, HIGHEST), (2, -1, LOWEST)):
-            lately, ever = way * sample.column(LAST) > OFF_LAST, way * sample.column(extreme) > OFF_EXTREME
-            signs[:, place] = review.is_test & (np.maximum(worst(having(lately)), worst(having(ever))) > CLEAR)
-    signs[review.raises], signs[review.lowers] = (RAISING, RAISING, FREE), (LOWERING, LOWERING, FREE)
-    return signs
+def _worst(having: sparse.csr_array, sample: Examples, expected: list[Array]) -> Array:
+    return np.asarray(np.max([by_itself(having, sample, risks) for risks in expected], axis=0))
 
 
-def of_tokens(signs: Array, review: Review) -> Array:
-    """As the scorecard holds them. Whatever being tested says, a normal result may go either way."""
-    return np.where(review.is_test[:, None] & (np.arange(3) == 0), FREE, signs).astype(np.int8)
+def _limits(sample: Examples, tests: Array, expected: list[Array]) -> Array:
+    """[ids, EXTREMES]: where a test's readings begin to go with the outcome, among those who had the test."""
+    ids, owners, limits = sample.column(ID), sample.owners(), np.full((len(tests), len(EXTREMES)), np.inf, np.float32)
+    features = [way * sample.column(feature) for feature, way in EXTREMES] if tests.any() else []
+    order = np.argsort(ids, kind="stable")
+    edges = np.searchsorted(ids[order], np.arange(len(tests) + 1))
+    for test in np.flatnonzero(tests & (np.diff(edges) > 0)):
+        tokens = order[edges[test] : edges[test + 1]]
+        tested, scores = sample.take(owners[tokens]), np.column_stack([own[tokens] for own in features])
+        # Among many readings one is always extreme, so an extreme is judged against other patients' extremes.
+        worst = np.quantile(scores, 1 - EXTREME_SHARE, axis=0).clip(min=OFF_TYPICAL)
+        mild = np.where([feature == LAST for feature, _ in EXTREMES], OFF_TYPICAL, worst)
+        for cuts in (mild + FURTHER, mild):
+            is_harmful = (
+                _worst(sparse.csr_array(scores > cuts), tested, [own[owners[tokens]] for own in expected]) > CLEAR
+            )
+            limits[test, is_harmful] = cuts[is_harmful]
+    return limits
+
+
+@dataclass(frozen=True)
+class Directions:
+    having: Array  # [ids] the sign of having each fact, or of being given a test
+    limits: Array  # [ids, EXTREMES] beyond which a test's readings are harmful
+    review: Review
+
+    @classmethod
+    def of(cls, sample: Examples, columns: Columns, review: Review, raising_only: bool) -> "Directions":
+        ids, expected = sample.column(ID), _expected(sample)
+        cells = (np.ones(len(ids), np.float32), (sample.owners(), ids))
+        carriers = (sparse.csr_array(cells, shape=(len(sample), len(review.raises))) @ columns.under).sign()
+        having = np.where(_worst(carriers, sample, expected) < -CLEAR, LOWERING, RAISING).astype(np.int8)
+        having[review.is_care] = FREE
+        having[review.is_disease | review.raises | raising_only], having[review.lowers] = RAISING, LOWERING
+        return cls(having, _limits(sample, review.is_test, expected), review)
+
+    def of_facts(self) -> tuple[Array, Array]:
+        """The scorecard's signs and limits. Whatever being tested says, a normal result may go either way."""
+        is_test = self.review.is_test & ~self.review.raises & ~self.review.lowers
+        return np.where(is_test, RAISING, self.having).astype(np.int8), np.where(is_test[:, None], self.limits, -np.inf)
+
+    def of_columns(self, columns: Columns) -> Array:
+        """[columns]: the sign that each one's weight must have for its fact to keep its direction."""
+        found, is_reviewed = np.zeros(len(columns.nodes), np.int8), self.review.raises | self.review.lowers
+        high, low = np.isfinite(self.limits).reshape(-1, 2, 2).any(2).T.astype(np.int8)
+        high, low = np.where(is_reviewed, self.having, high), low * ~is_reviewed
+        for number, curve in enumerate(columns.curves):
+            own = columns.curve_of == number
+            nodes = columns.nodes[own]
+            if curve.is_occurrence:
+                found[own] = self.having[nodes] * (columns.is_shared[own] | ~self.review.is_test[nodes])
+            else:
+                found[own] = _of_reading(curve, high[nodes], low[nodes], is_reviewed[nodes])
+        return found
 
 
 def _of_reading(curve: Curve, high: Array, low: Array, is_reviewed: Array) -> Array:
@@ -75,16 +112,3 @@ def _of_reading(curve: Curve, high: Array, low: Array, is_reviewed: Array) -> Ar
             "below": np.where(is_reviewed, -high, low),
         }[curve.shape]
     )
-
-
-def of_columns(signs: Array, columns: Columns, review: Review) -> Array:
-    """[columns]: the sign that each one's weight must have for its fact to keep its direction."""
-    found, is_reviewed = np.zeros(len(columns.nodes), np.int8), review.raises | review.lowers
-    for number, curve in enumerate(columns.curves):
-        own = columns.curve_of == number
-        nodes = columns.nodes[own]
-        if curve.is_occurrence:
-            found[own] = signs[nodes, 0] * (columns.is_shared[own] | ~review.is_test[nodes])
-        else:
-            found[own] = _of_reading(curve, signs[nodes, 1], signs[nodes, 2], is_reviewed[nodes])
-    return found

@@ -7,7 +7,7 @@ import numpy as np
 from ehr_rationale.arrays import Array
 from ehr_rationale.model.card import Card
 from ehr_rationale.scorecard.curves import bent, occurrence
-from ehr_rationale.scorecard.scorecard import Layout, Rule
+from ehr_rationale.scorecard.scorecard import Layout, Rule, unsigned
 from ehr_rationale.tokens.examples import READINGS
 
 CURVES = (*occurrence(365, (45, 180, 365)), *bent(*READINGS))
@@ -39,10 +39,8 @@ def _renamed(name: str) -> str:
 def weights(saved: dict[str, Array]) -> dict[str, Array]:
     arrays = {_renamed(name): own for name, own in saved.items()}
     if (marked := arrays.get("scorecard.marked")) is not None:
-        arrays |= {
-            "scorecard.considered": np.zeros_like(marked),
-            "scorecard.signs": np.zeros((len(marked), 3), np.int8),
-        }
+        signs, limits = unsigned(len(marked))
+        arrays |= {"scorecard.considered": np.zeros_like(marked), "scorecard.signs": signs, "scorecard.limits": limits}
     return arrays
 
 
