@@ -33,7 +33,7 @@ RAISING_SHARE = 0.8  # of a two-sided test's chance of error, since most of what
 # A fact is a whole candidate if its patients would have this many cases by chance, and a rarer one is part of one.
 ENOUGH_CASES = 20
 COURSES_TRIED, COURSES_SHARE = 50_000, 0.1  # together they count for this share of the facts
-LEAST_MULTIPLE = 1 / 3  # a reason is refuted if the held-out patients rule out this much of it
+LEAST_MULTIPLE = 1 / 3  # a reason is refuted if the held-out patients show less of it, and rule out the whole
 _ESTIMATES = pl.Schema({"driver": pl.UInt32, "multiple": pl.Float64, "error": pl.Float64})
 
 
@@ -148,8 +148,9 @@ def _on_everyone(reasons: Reasons, drivers: pl.Series, held_out: pl.DataFrame, f
     paid = np.where(scores > 0, -ndtri(chances.clip(max=0.5)), scores)
     weights, held_weights = 1 / own["error"].to_numpy(), (1 / own["error_held"]).fill_null(0).to_numpy()
     combined = weights * paid + held_weights * held_scores.fill_null(0).to_numpy()
-    is_refuted = (own["multiple_held"] + Z * own["error_held"] < LEAST_MULTIPLE).fill_null(False).to_numpy()
-    return own.select("driver", p_value=np.where(is_refuted, 1, ndtr(-combined / np.hypot(weights, held_weights))))
+    is_refuted = (own["multiple_held"] < LEAST_MULTIPLE) & (own["multiple_held"] + Z * own["error_held"] < 1)
+    p_values = pl.Series(ndtr(-combined / np.hypot(weights, held_weights)))
+    return own.select("driver", p_value=pl.when(is_refuted).then(1).otherwise(p_values))
 
 
 def confirmations(
