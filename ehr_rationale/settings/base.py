@@ -1,7 +1,6 @@
 """What every group of settings is made of."""
 
 import datetime as dt
-import numbers
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
@@ -29,6 +28,8 @@ def is_in_hours(days: float) -> bool:
 
 def _as_days(value: Any) -> Any:
     """Whole days are an int. What was given in hours is a float, even where it makes whole days."""
+    if hasattr(value, "item"):  # a NumPy number, which pydantic would take for a float
+        value = value.item()
     if isinstance(value, dt.timedelta):
         value = value / dt.timedelta(days=1)
     if isinstance(value, str):
@@ -37,7 +38,7 @@ def _as_days(value: Any) -> Any:
         if found[2].startswith("h"):
             return float(found[1]) / 24
         value = float(found[1])
-    return int(value) if isinstance(value, numbers.Real) and value % 1 == 0 else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _as_given(days: float) -> int | str:

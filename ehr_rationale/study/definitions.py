@@ -190,7 +190,7 @@ def _refuse_two_scales(rule: Rule, values: pl.Series) -> None:
 
 def _keeps_limit(side: str, limit: float, has_bounds: bool) -> pl.Expr:
     """A bound such as `<60` keeps a limit only if every value that it allows does."""
-    keeps = LIMITS[side](pl.col("value"), limit)
+    keeps: pl.Expr = LIMITS[side](pl.col("value"), limit)
     if not has_bounds:
         return keeps
     inward, comparator = ">" if side in ("above", "at_least") else "<", pl.col("comparator")

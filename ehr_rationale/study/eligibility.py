@@ -21,7 +21,6 @@ WORKING = (
     "died_at", "covered_to", "seen_to", "first_outcome", "reason",
 )  # fmt: skip
 UNDER_WAY = "in a stay with the outcome at the index date"
-_IS_UNDATED_DEATH = pl.col("is_dead") & pl.col("death").is_null()
 
 
 class Criterion(NamedTuple):
@@ -101,8 +100,6 @@ class Eligibility:
             labelled = follow_up.with_follow_up if purpose.makes_labels else follow_up.with_labels
             examples = labelled(examples, design.horizon or 0)
         if purpose.keeps_outsiders:
-            # Beside a label, a death with no date is more likely the outcome than the patient's present state.
-            past.append(Criterion(flow.UNDATED_DEATH, _IS_UNDATED_DEATH & pl.col("label").is_null()))
             examples, past = examples.with_columns(outside_study=_first_failed(past)), []
         return self._with_reasons(
             examples, [*self._about_presence(examples, entries, view), *past, self._about_the_label()]
@@ -120,7 +117,7 @@ class Eligibility:
         yield Criterion(flow.NO_INDEX, pl.col("index_date").is_null() & self._has_index)
         yield Criterion(flow.UNBORN, ages.IS_UNBORN)
         if makes_labels:
-            yield Criterion(flow.UNDATED_DEATH, _IS_UNDATED_DEATH & design.counts_death)
+            yield Criterion(flow.UNDATED_DEATH, pl.col("is_dead") & pl.col("death").is_null() & design.counts_death)
             yield Criterion(flow.TREATED_AFTER_DEATH, is_treated_after_death(examples, entries))
         yield Criterion(flow.DEAD, pl.col("died_at") < pl.col("cutoff"))
         is_uncovered = pl.col("covered_to").is_null()

@@ -30,7 +30,7 @@ def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> tuple[pl.DataFrame, Ar
     moments = known.unique().sort()
     place = owner.cast(pl.Int64) * len(moments) + moments.search_sorted(known)
     events = events.with_columns(key=place * MAX_CODES + pl.col("code_id"))
-    identity, ties = ["key"], []
+    identity, ties = ["key"], list[pl.Expr]()
     if "value" in events.columns:
         # Readings with no time of day stay in the file's order, so only one that follows its like is a repeat.
         row = pl.col("file").cast(pl.UInt64) * (1 << 32) + pl.col("row")

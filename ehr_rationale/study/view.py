@@ -85,10 +85,12 @@ class View:
         # With no outcome to follow, only the history must be covered: today's extract ends before today.
         covered = windows.covered_to(examples, self.spans, self.purpose.design, from_index=makes_labels)
         death, seen_until = windows.died_at(), pl.col("seen_until")
-        if makes_labels and (self.is_shifted or examples["is_dead"].any()):
+        if self.is_shifted or examples["is_dead"].any():
             last = pl.lit(_last_records(examples, entries))
-            # Someone who died on an unknown day was alive at their last record, and was not seen again.
-            death = death.fill_null(pl.when("is_dead").then(windows.end_of(last).fill_null(windows.BEGINNING)))
+            # Someone who died on an unknown day was alive at their last record, and was not seen again. But beside
+            # outcomes that the user gave, such a death may well be the outcome.
+            is_dead = pl.col("is_dead") & pl.all_horizontal(pl.col("^(label|event)$").is_null())
+            death = death.fill_null(pl.when(is_dead).then(windows.end_of(last).fill_null(windows.BEGINNING)))
             if self.is_shifted and self.spans is None:
                 seen_until = seen_until.fill_null(last + pl.duration(days=_SHIFTED_DAYS_SEEN))
         seen_to = pl.min_horizontal(pl.lit(covered), windows.end_of(seen_until), windows.end_of(pl.lit(self.end)))

@@ -113,6 +113,19 @@ def test_shifted_dates_show_only_a_year_after_each_patients_last_record():
         prepare(shifted, **study, horizon=366)
 
 
+def test_a_death_with_no_date_ends_the_record_unless_it_may_be_the_given_outcome():
+    claims, people = table(f"{CLAIMS} b,2021-01-10,I10"), table("patient_id,deceased a,N b,Y c,Y")
+    assert by_patient(prepare(claims, patients=people, **ONSET), "followup_days") == {"a": 44, "b": 9}
+    with pytest.raises(InputError, match="2 patients as deceased"):
+        prepare(
+            claims,
+            patients=people.with_columns(death_date=pl.Series(["2021-03-01", None, None])),
+            **ONSET | {"outcome": "@death"},
+        )
+    labelled = people.with_columns(label=pl.col("deceased") == "Y")
+    assert by_patient(prepare(claims, patients=labelled, index_date="2021-01-01")) == {"a": 0, "b": 1, "c": 1}
+
+
 def test_a_death_competes_and_one_that_later_care_contradicts_is_no_outcome(caplog):
     people = table("patient_id,death_date a, b,2021-01-20 c,2021-01-20")
     assert by_patient(prepare(table(CLAIMS), patients=people, **ONSET), "event") == {"a": 1, "b": 2, "c": 2}

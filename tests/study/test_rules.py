@@ -146,6 +146,29 @@ def test_labels_keep_their_own_index_dates():
             Claims(claims).read(resolve(later), Flow(), needs_labels=True)
 
 
+@pytest.mark.parametrize(
+    ("side", "met"),
+    [
+        (
+            "above",
+            {
+                ">",
+            },
+        ),
+        ("at_least", {">", ">=", ""}),
+        ("below", {"<"}),
+        ("at_most", {"<", "<=", ""}),
+    ],
+)
+def test_a_bound_keeps_a_limit_only_if_all_that_it_allows_does(side, met):
+    bounds = ["<", "<=", "", ">=", ">"]
+    labs = pl.DataFrame(
+        {"patient_id": range(5), "code": "egfr", "code_system": "LAB", "value": [f"{b}60" for b in bounds]}
+    )
+    found = prepare(labs, include="@x", definitions={"x": {"codes": "egfr", side: 60}})
+    assert {bounds[int(who)] for who in found.cohort["patient_id"]} == met
+
+
 def test_an_outcome_needs_a_limit_in_each_of_its_units(caplog):
     labs = table("patient_id,date,code,value,unit a,2021-02-01,glucose,200,mg/dL b,2021-02-01,glucose,11,mmol/L")
     labs, rule = labs.with_columns(code_system=pl.lit("LAB")), {"codes": "glucose", "above": 126, "unit": "mg/dL"}

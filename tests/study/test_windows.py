@@ -146,6 +146,16 @@ def test_the_time_before_the_index_is_exact_and_survives_saving(tmp_path):
         assert windows.days_before(part.events, part.examples).to_list() == [1, 0, 0, 0]
 
 
+def test_a_cohort_of_format_2_opens_with_its_prediction_times_and_its_events_in_order(tmp_path):
+    read = Claims(STAY, table("patient_id,prediction_time a,2020-01-01T15:00")).read(resolve({}), Flow())
+    read.save(tmp_path)
+    read.examples.with_columns(index_date=dt.date(2020, 1, 2)).write_parquet(tmp_path / "examples.parquet")
+    read.shards[0].sort("date", "code_id", "time").sink_parquet(tmp_path / "events-0000.parquet")
+    (part,) = Cohort.load(tmp_path, [], True).parts()
+    assert (windows.time_before(part.events, part.examples) * 24).to_list() == pytest.approx([15, 7, 3, 0])
+    assert windows.days_before(part.events, part.examples).to_list() == [2, 1, 1, 1]
+
+
 @pytest.mark.parametrize(("given", "days"), [("12h", 0.5), ("48 hours", 2.0), ("30", 30), (30.0, 30), ("7d", 7)])
 def test_a_window_is_saved_as_it_was_given(given, days):
     design = Settings.model_validate_json(resolve({"lookback": given}).model_dump_json()).design
