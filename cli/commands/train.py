@@ -32,10 +32,12 @@ def _summarise(run: "Run") -> None:
         show_table(evaluation_tables.discrimination(figures))
     else:
         show_evaluation(figures)
-    for table in (model_notes.courses(run), evaluation_tables.dropped(figures), model_notes.assumptions(run)):
+    for table in (model_notes.courses(run), evaluation_tables.dropped(figures)):
         show_table(table)
     notes = [*model_notes.pages(run, figures), *model_notes.encoder(run), *model_notes.review(run)]
-    for sentence in filter(None, [*notes, audit_verdict(figures), *model_notes.study_size(figures)]):
+    for sentence in filter(
+        None, [*notes, audit_verdict(figures), *model_notes.study_size(figures), *run.card.assumptions]
+    ):
         console().print(plain(sentence))
 
 

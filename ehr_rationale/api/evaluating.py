@@ -14,11 +14,11 @@ from ehr_rationale.evaluation.baselines import baseline_scores, censoring_weight
 from ehr_rationale.evaluation.folds import BY_PATIENT
 from ehr_rationale.evaluation.performance import evaluation
 from ehr_rationale.evaluation.results import public
-from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS, Scored, left_early
+from ehr_rationale.evaluation.scored import EXTERNAL, FOLDS, SMALLER_CLASS, Scored, left_early
 from ehr_rationale.evaluation.study_size import StudySize, study_size
 from ehr_rationale.facts.vocabulary import FACT
 from ehr_rationale.model.cautions import cautions
-from ehr_rationale.observer import Observer, log
+from ehr_rationale.observer import Observer, counted, log
 from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.shift import shift
 from ehr_rationale.reports.verdicts import rival_verdict
@@ -130,7 +130,7 @@ def _study_size(run: Run) -> StudySize | None:
     people = run.cohort.examples
     is_seen = ~left_early(people, run.card.settings.design)
     scores = people.with_columns(run.predictions().select("risk").collect()["risk"], weight=is_seen.cast(pl.Float64))
-    return study_size(scores, run.card, len(run.tokenizer.vocabulary), run.scorecard)
+    return study_size(scores, run.card, run.tokenizer.vocabulary, run.scorecard)
 
 
 def baselines_for(run: Run, model: "Model", cohort: Cohort) -> pl.DataFrame:
@@ -150,12 +150,27 @@ def _external(run: Run, claims: "Claims", split: str | None, options: Mapping[st
     cohort = claims.read_for(
         run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
     )
+    cohort = cohort if split else _without_training_examples(run, cohort)
     if shared := cohort.examples.filter(was_trained_on(run, cohort))["patient_id"].n_unique():
-        log.warning(
-            "%s of these patients were used in training, which flatters the figures. See --split.", f"{shared:,}"
-        )
+        log.warning("%s of these patients were used in training, which flatters the figures.", f"{shared:,}")
     predicted, aucs = pl.concat(predictions(model, cohort)), read_validation_aucs(run.model_folder)
     return Scored.of(cohort, predicted, baselines_for(run, model, cohort), run.card, EXTERNAL, aucs)
+
+
+def _without_training_examples(run: Run, cohort: Cohort) -> Cohort:
+    """The same person on the same index date, if enough others are left. On another date they are a fairer test."""
+    if not run.is_whole or run.card.recalibration:
+        return cohort
+    key = ("patient_id", pl.col("index_date").cast(pl.Datetime("us")))
+    seen = run.cohort.where(pl.col("split") != TEST).examples.select(key)
+    known = cohort.examples.filter(was_trained_on(run, cohort)).select("example", *key)
+    same = known.join(seen, on=seen.columns, how="semi", nulls_equal=True)
+    others = cohort.where(~pl.col("example").is_in(same["example"].implode()))
+    if same.is_empty() or others.examples.with_columns(weight=1).select(SMALLER_CLASS).item() < MIN_PEOPLE:
+        return cohort
+    people = counted(same["patient_id"].n_unique(), "patient")
+    log.warning("Leaving out %s who were used in training, which flatters the figures. See --split.", people)
+    return others
 
 
 def was_trained_on(run: Run, cohort: Cohort) -> pl.Series:

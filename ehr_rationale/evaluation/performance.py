@@ -1,6 +1,7 @@
 """The figures of `evaluate`, from scored patients."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -37,16 +38,30 @@ from ehr_rationale.rivals.names import CODE_COUNT
 from ehr_rationale.study.cohort import GROUP_PREFIX, shown_name
 from ehr_rationale.study.follow_up import LEFT, OUTCOME, FollowUp
 
-AGE_BREAKS, AGE_BANDS = (18, 45, 65, 80), ("0 to 17", "18 to 44", "45 to 64", "65 to 79", "80 and over")
+AGE_BREAKS = (18, 45, 65, 80)
 MAX_SUBGROUPS, MAX_SITES, SUBGROUP_RESAMPLES = 20, 200, 200
 DECILES, PATIENTS_PER_DECILE = 10, 50
 CPNS_CODES = 25
 
 
-def with_groups(scores: pl.DataFrame, groups: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+def _age_band(scores: pl.DataFrame, min_count: int) -> pl.Expr:
+    """A band with few cases or controls joins the next, which says more than pooling it with a distant one would."""
+    age, starts = pl.col("age"), [0]
+
+    def is_enough(rows: pl.Expr) -> bool:
+        return all(scores.filter(rows, label=label)["patient_id"].n_unique() >= min_count for label in (0, 1))
+
+    for start in AGE_BREAKS:
+        if is_enough(age.is_between(starts[-1], start, closed="left")) and is_enough(age >= start):
+            starts.append(start)
+    names = [*(f"{start} to {end - 1}" for start, end in pairwise(starts)), f"{starts[-1]} and over"]
+    band = pl.sum_horizontal((age >= start for start in starts), ignore_nulls=False)
+    return band.replace_strict(dict(enumerate(names, 1)), default=None, return_dtype=pl.String)
+
+
+def with_groups(scores: pl.DataFrame, groups: Sequence[str], min_count: int) -> tuple[pl.DataFrame, list[str]]:
     """Age in bands, and the names of the columns that divide people into a few groups, or into sites."""
-    band = pl.sum_horizontal((pl.col("age") >= age for age in AGE_BREAKS), ignore_nulls=False)
-    banded = scores.with_columns(age=band.replace_strict(dict(enumerate(AGE_BANDS)), return_dtype=pl.String))
+    banded = scores.with_columns(age=_age_band(scores, min_count))
     names = [name for name in ("age", "sex", *groups) if 1 < banded[name].drop_nulls().n_unique() <= MAX_SUBGROUPS]
     if "site" not in scores.columns or not 0 < scores["site"].drop_nulls().n_unique() <= MAX_SITES:
         return banded, names
@@ -195,7 +210,7 @@ def _rationales(scores: pl.DataFrame, min_count: int) -> Rationales:
 def evaluation(scored: Scored, thresholds: Sequence[float] = (), min_count: int = MIN_PEOPLE) -> Evaluation:
     scores, rivals = scored.scores, scored.rivals
     thresholds = sorted(thresholds) or _default_thresholds(scored.card.outcome.base_rate)
-    banded, columns = with_groups(scores.drop("rationale"), scored.cohort.groups)
+    banded, columns = with_groups(scores.drop("rationale"), scored.cohort.groups, min_count)
     fitted = [name for name in rivals if name != CODE_COUNT or name == scored.best]
     subgroups = (one for column in columns for one in _subgroups(banded, column, fitted, thresholds, min_count))
     return Evaluation(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import CASE_PATIENTS, SMALLER_CLASS, weighted_mean
-from ehr_rationale.facts.vocabulary import RESERVED
+from ehr_rationale.facts.vocabulary import RESERVED, Vocabulary
 from ehr_rationale.metrics.sample_size import UNKNOWN_STRENGTH, most_r_squared, patients_needed, r_squared
 from ehr_rationale.model.card import Card
 from ehr_rationale.privacy import MIN_PEOPLE
@@ -19,11 +19,11 @@ class StudySize(NamedTuple):
     cases: int  # in the training split
     r_squared: float
     is_assumed: bool  # otherwise it is the model's own, on validation
-    candidates: int  # every fact that could have been chosen, with age and sex
+    candidates: int  # parameters that could have been chosen
     cases_needed: int
     patients_needed: int
-    effects: int | None  # those that the scorecard kept
-    cases_needed_for_effects: int | None
+    kept: int | None  # parameters that the scorecard kept
+    cases_needed_for_kept: int | None
 
 
 def _rounded_up(count: float) -> int:
@@ -32,12 +32,9 @@ def _rounded_up(count: float) -> int:
     return math.ceil(count / step) * step
 
 
-def distinct_effects(scorecard: Scorecard) -> int:
-    """Codes that only borrow their category's weights are one effect."""
-    return len(np.unique(scorecard.weights[scorecard.weights.any(1)], axis=0)) + len(scorecard.courses)
-
-
-def study_size(scores: pl.DataFrame, card: Card, tokens: int, scorecard: Scorecard | None) -> StudySize | None:
+def study_size(
+    scores: pl.DataFrame, card: Card, vocabulary: Vocabulary, scorecard: Scorecard | None
+) -> StudySize | None:
     """`scores` has every example's `split`, `patient_id`, `label`, `risk` and `weight`."""
     train, val = scores.filter(split=TRAIN), scores.filter(split=VAL)
     if not train.select(SMALLER_CLASS).item():
@@ -48,8 +45,14 @@ def study_size(scores: pl.DataFrame, card: Card, tokens: int, scorecard: Scoreca
     is_assumed = strength <= 0
     strength = UNKNOWN_STRENGTH * most_r_squared(rate) if is_assumed else strength
     people = card.facts.demographics.has_age + bool(card.facts.demographics.sexes)
-    candidates = tokens - len(RESERVED) + people
-    effects = None if scorecard is None else distinct_effects(scorecard) + people
+    candidates, kept = len(vocabulary) - len(RESERVED), None
+    if scorecard is not None:
+        # Each curve is a parameter: any fact may have those of its timing, and a measurement those of its values too.
+        timings = sum(curve.is_occurrence for curve in scorecard.curves) if card.facts.timing != "none" else 1
+        values = sum(not curve.is_occurrence for curve in scorecard.curves)
+        candidates = candidates * timings + len(vocabulary.scales) * values
+        kept = sum(len(np.unique(own[own != 0])) for own in scorecard.weights.T) + len(scorecard.courses) + people
+    candidates += people
     needed = patients_needed(candidates, rate, strength)
     return StudySize(
         cases=train.select(CASE_PATIENTS).item(),
@@ -58,6 +61,6 @@ def study_size(scores: pl.DataFrame, card: Card, tokens: int, scorecard: Scoreca
         candidates=candidates,
         cases_needed=_rounded_up(needed * rate),
         patients_needed=_rounded_up(needed),
-        effects=effects,
-        cases_needed_for_effects=_rounded_up(patients_needed(effects, rate, strength) * rate) if effects else None,
+        kept=kept,
+        cases_needed_for_kept=_rounded_up(patients_needed(kept, rate, strength) * rate) if kept else None,
     )

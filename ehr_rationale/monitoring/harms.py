@@ -39,7 +39,7 @@ class Harms(Frozen):
     def of(cls, tally: Tally, scores: pl.DataFrame, names: Iterable[str], score: Score) -> "Harms":
         """`scores` are the tally's own. `names` are the kinds and tokens that are common enough to be named."""
         lost, risks = _lost_reasons(tally, scores), scores["risk"].to_numpy()
-        without = {name: _share_moved(risks, lost.get(name, 0 * risks)) for name in (ALL_KINDS, *names)}
+        without = {name: share_moved(risks, lost.get(name, 0 * risks)) for name in (ALL_KINDS, *names)}
         trial = _Trial(tally, score)
         late, short = trial.edges(LATE_SHARES), trial.edges(SHORT_SHARES)
         is_undated = pl.col("days").is_null()
@@ -65,7 +65,7 @@ def at(curve: Curve, days: float) -> float:
     return float(np.interp(days, *np.transpose(curve))) if curve else 0
 
 
-def _share_moved(risks: Array, changes: Array) -> float:
+def share_moved(risks: Array, changes: Array) -> float:
     count = int((np.abs(changes) > np.minimum(MOVED_BY * np.maximum(risks, risks.mean()), MOST_POINTS)).sum())
     # Of a few patients, all that is kept is that there were some.
     return float(f"{(count if count >= MIN_PEOPLE else min(count, 1)) / len(risks):.2g}")
@@ -140,4 +140,4 @@ class _Trial:
             )
         finally:
             log.disabled = was_disabled
-        return [_share_moved(whole, risks - whole) for risks in others]
+        return [share_moved(whole, risks - whole) for risks in others]

@@ -83,7 +83,7 @@ def _described(columns: Columns, groups: Sequence[str], min_count: int) -> Itera
         if name in everyone.columns and everyone[name].count():
             spreads = (_spread(everyone.filter(column=column)[name], min_count) for column in columns)
             yield [f"{heading}, median (quartiles)", *spreads]
-    banded, names = with_groups(everyone.drop("site", strict=False), groups)
+    banded, names = with_groups(everyone.drop("site", strict=False), groups, min_count)
     banded = banded.with_columns(pl.col(names).fill_null(UNKNOWN))
     parts = {column: banded.filter(column=column) for column in columns}
     for name in names:

@@ -110,7 +110,7 @@ def value_chart(curve: ValueCurve) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.plot(groups["value"], groups["risk"], color=BLUE, linewidth=2)
-    axes.plot(groups["value"], groups["observed"], "o", color="#1d2430", markersize=4)
+    axes.plot(curve.outcomes["value"], curve.outcomes["observed"], "o", color="#1d2430", markersize=4)
     axes.plot(groups["value"], groups["points"], color=RED, linewidth=1.2)
     axes.axhline(0, color="#444444", linewidth=0.6)
     if curve.typical is not None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from ehr_rationale.evaluation.scored import Scored, left_early
-from ehr_rationale.evaluation.study_size import distinct_effects
 from ehr_rationale.metrics.discrimination import RESAMPLES
 from ehr_rationale.observer import counted
 from ehr_rationale.privacy import MIN_PEOPLE
@@ -89,7 +89,7 @@ class Methods:
             # The very first and last are some one patient's.
             first, last = (f"{dates[place]:%B %Y}" for place in (MIN_PEOPLE - 1, -MIN_PEOPLE))
             span = f"in {first}" if first == last else f"from {first} to {last}"
-            yield f"Patients' first index dates are {span}, but for at most {MIN_PEOPLE - 1} at either end."
+            yield f"Nearly all patients have their first index date {span}."
         if "site" in people.columns:
             yield f"The data has {counted(people['site'].drop_nulls().n_unique(), 'site')}."
 
@@ -160,9 +160,11 @@ class Methods:
     def _scorecard(self, most: str) -> Iterator[str]:
         card, scorecard, size = self.run.card, self.run.scorecard, self._training.network
         assert scorecard is not None
+        # Codes that only borrow their category's weights are one effect.
+        effects = len(np.unique(scorecard.weights[scorecard.weights.any(1)], axis=0))
         yield (
             "The model is a scorecard: a logistic regression with a spike-and-slab prior, in which each fact adds its "
-            f"own term to the log odds. It kept {counted(distinct_effects(scorecard), 'distinct effect')}."
+            f"own term to the log odds. It kept {counted(effects, 'distinct effect')}."
         )
         if any(system in DIAGNOSES for system in self._cohort.codes["code_system"].unique()):
             unless = ", unless the review frees it" if self._training.scorecard.lowers else ""

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from ehr_rationale.observer import counted
 from ehr_rationale.reports.tables import Figures, Table
 from ehr_rationale.reports.wording import percent
 from ehr_rationale.runs.run import Run
-from ehr_rationale.study.description import listing
 
 COURSES_NAMED = 6
 
@@ -50,20 +48,14 @@ def review(run: Run) -> Iterator[str]:
 def study_size(figures: Figures, may_count: bool = True) -> Iterator[str]:
     if not (size := figures.get("sample_size")):
         return
-    needs = [f"choosing among {size['candidates']:,} candidate facts needs {size['cases_needed']:,} cases"]
-    if size["effects"]:
-        needs += [
-            f"fitting just the {counted(size['effects'], 'effect')} kept needs {size['cases_needed_for_effects']:,}"
-        ]
+    needs = f"choosing among {size['candidates']:,} candidate parameters needs {size['cases_needed']:,} cases"
+    if size["kept"]:
+        needs += f", and fitting just the {size['kept']:,} that were kept needs {size['cases_needed_for_kept']:,}"
     if size["cases"] >= size["cases_needed"]:
         verdict = "enough"
-    elif size["cases"] >= (size["cases_needed_for_effects"] or size["cases_needed"]):
+    elif size["cases"] >= (size["cases_needed_for_kept"] or size["cases_needed"]):
         verdict = "enough for what was kept, but weaker risk factors may have been missed"
     else:
         verdict = "too few: expect missed risk factors and unsure risks"
     had = f"Training had {size['cases']:,}, which is" if may_count else "Training's cases were"
-    yield f"By the criteria of Riley et al. (2020), {listing(needs, 'and')}. {had} {verdict}."
-
-
-def assumptions(run: Run) -> Table:
-    return Table("What the risks assume", [""], [[sentence] for sentence in run.card.assumptions])
+    yield f"By the criteria of Riley et al. (2020), {needs}. {had} {verdict}."

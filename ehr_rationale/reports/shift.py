@@ -15,10 +15,11 @@ CODES_LISTED = 8
 
 
 def _shares(cohort: Cohort, run: Run, name: str, min_count: int) -> pl.DataFrame:
-    """Of people. Null where they are a few."""
+    """Of people. NaN where they are a few."""
     tally, people = Tally.of(cohort, run.tokenizer), pl.col("example").n_unique()
     facts = tally.facts.select("example", "code_id").join(cohort.codes, on="code_id")
-    return facts.group_by(KEY).agg(pl.when(people >= min_count).then(people / len(tally.people)).alias(name))
+    share = pl.when(people >= min_count).then(people / len(tally.people)).otherwise(float("nan"))
+    return facts.group_by(KEY).agg(share.alias(name))
 
 
 def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def shift(run: Run, scored: Scored, min_count: int) -> dict[str, Any]:
         _shares(run.cohort.where(is_seen), run, "trained", min_count),
         _shares(cohort, run, "here", min_count),
     )
-    both = trained.join(here, on=KEY, how="full", coalesce=True)
+    both = trained.join(here, on=KEY, how="full", coalesce=True).fill_null(0).fill_nan(None)
     change = (pl.col("here").fill_null(0) - pl.col("trained").fill_null(0)).abs()
     moved = both.filter(change > 0).sort(-change, *KEY).head(CODES_LISTED).to_dicts()
     return figures | {

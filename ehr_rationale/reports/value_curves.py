@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ehr_rationale.evaluation.scored import PATIENTS, Scored
+from ehr_rationale.evaluation.scored import PATIENTS, SMALLER_CLASS, Scored
 from ehr_rationale.facts.readings import totalled
 from ehr_rationale.facts.tokenizer import CodeTokenizer, Encoded
 from ehr_rationale.facts.vocabulary import FACT
@@ -34,14 +34,15 @@ class ValueCurve(NamedTuple):
     axis: str
     typical: float | None
     groups: pl.DataFrame  # value, observed, risk, points; by value
+    outcomes: pl.DataFrame  # the same, in groups with enough cases and controls for their rate to count nobody
 
 
-def _groups(rows: pl.DataFrame, aspect: str, min_patients: int) -> pl.DataFrame:
+def _groups(rows: pl.DataFrame, aspect: str, is_enough: pl.Expr) -> pl.DataFrame:
     """A group with too few patients joins the next."""
     values, edges, lower = rows[aspect].to_numpy(), [], -np.inf
 
     def are_enough(chosen: np.ndarray) -> bool:
-        return bool(rows.filter(chosen).select(PATIENTS).item() >= min_patients)
+        return bool(rows.filter(chosen).select(is_enough).item())
 
     for edge in np.unique(np.quantile(values, EDGES, method="lower")):
         if are_enough((values > lower) & (values <= edge)) and are_enough(values > edge):
@@ -96,10 +97,13 @@ def value_curves(
         rows = readings.filter(token=token)
         if rows.is_empty():
             continue
-        by_aspect = {aspect: _groups(rows, aspect, max(PATIENTS_PER_GROUP, min_count)) for aspect in _ASPECTS}
+        is_large = max(PATIENTS_PER_GROUP, min_count) <= PATIENTS
+        by_aspect = {aspect: _groups(rows, aspect, is_large) for aspect in _ASPECTS}
         aspect = max(by_aspect, key=lambda name: _explained(by_aspect[name]) * (CLEAR_LEAD if name == LAST else 1))
         if len(by_aspect[aspect]) >= MIN_GROUPS:
             name = _ASPECTS[aspect] if (rows[LOWEST] < rows[HIGHEST]).any() else "Value"
             axis = f"{name}, {driver['unit']}" if driver["unit"] else name
             typical = None if aspect == CHANGE else driver["typical"]
-            yield ValueCurve(driver["description"] or driver["code"], axis, typical, by_aspect[aspect])
+            can_count = is_large & (min_count <= SMALLER_CLASS)
+            outcomes = _groups(rows, aspect, can_count) if rows.select(can_count).item() else by_aspect[aspect].clear()
+            yield ValueCurve(driver["description"] or driver["code"], axis, typical, by_aspect[aspect], outcomes)

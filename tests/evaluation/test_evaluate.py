@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ehr_rationale import evaluate, predict, simulate
+from ehr_rationale.evaluation.performance import with_groups
 from ehr_rationale.runs.run import Run
 
 FITTED = {"regression", "rich_regression", "trees", "screen"}
@@ -19,7 +20,7 @@ def figures(run):
 def test_every_rival_is_a_real_contender_and_the_best_is_chosen_on_validation(figures):
     assert set(figures["baselines"]) == FITTED | {"code_count"}
     assert min(figures["baselines"][name]["auc"] for name in FITTED) > figures["auc"] - 0.03
-    assert figures["best_rival"] == max(figures["validation_aucs"], key=figures["validation_aucs"].get)
+    assert figures["best_rival"] == max(FITTED - {"screen"}, key=figures["validation_aucs"].get)
     assert f"{figures['baselines'][figures['best_rival']]['difference']:+.3f}" in figures["verdict"]
 
 
@@ -106,6 +107,19 @@ def test_accuracy_is_given_by_site(awkward_run, ehr_rat):
     sites = [group for group in evaluate(awkward_run, split="train")["subgroups"] if group["group"] == "site"]
     assert [(site["value"], site["auc"] > 0.6) for site in sites] == [("A", True), ("B", True), ("C", True)]
     assert "By site" in ehr_rat(f"evaluate --run {awkward_run}").stdout
+
+
+def test_the_runs_own_training_examples_are_left_out_of_an_external_validation(planted, run, figures, caplog):
+    there = evaluate(run, cohort=planted.cohort.drop("split"))
+    assert (there["examples"], there["auc"]) == (figures["examples"], pytest.approx(figures["auc"], abs=1e-4))
+    assert "used in training" in caplog.text
+
+
+def test_a_sparse_age_band_joins_its_neighbour():
+    ages = pl.Series([5] * 3 + [30] * 30 + [50] * 30 + [70] * 4 + [90] * 30)
+    people = pl.DataFrame({"age": ages, "sex": None}).with_row_index("patient_id")
+    banded, _ = with_groups(people.with_columns(label=pl.col("patient_id") % 2), [], 11)
+    assert dict(banded["age"].value_counts().rows()) == {"0 to 44": 33, "45 to 64": 30, "65 and over": 34}
 
 
 def test_a_training_patient_is_known_on_a_later_date_and_a_stranger_with_the_same_id_is_not(small, small_run, caplog):
