@@ -15,6 +15,7 @@ from ehr_rationale.reports.wording import percent
 
 MOST_RISES = 9  # each is marked by one digit
 NOTABLE_SHARE = 0.05  # of the highest risk
+_AGE = frozenset([""])  # stands for the codes of the baseline
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ def _parts(prediction: Mapping[str, Any]) -> list[_Part]:
     slope = (risk - baseline) / added if abs(added) > 1e-9 else max(risk * (1 - risk), 1e-12)
     steps = steps_of([Reason(**reason) for reason in prediction["rationale"]])
     parts = [_Part(step.size / slope, step.line, frozenset(r.code for r in step.reasons)) for step in steps]
-    return [*parts, _Part(_log_odds(baseline), "A year older", frozenset([""]))]
+    return [*parts, _Part(_log_odds(baseline), "A year older", _AGE)]
 
 
 def _cause(before: list[_Part], after: list[_Part]) -> str:
-    gains = [(new.size - sum(old.size for old in before if old.codes & new.codes), new.words) for new in after]
-    gone = [old for old in before if not any(old.codes & new.codes for new in after)]
-    return max([*gains, *((-old.size, f"No longer offset by {old.words}") for old in gone)])[1]
+    gains = [(new.size - sum(old.size for old in before if old.codes & new.codes), new) for new in after]
+    gains += [(-old.size, old) for old in before if not any(old.codes & new.codes for new in after)]
+    part = max(gains, key=lambda gain: gain[0])[1]
+    return f"Less offset by {part.words}" if part.size < 0 and part.codes != _AGE else part.words
 
 
 def points_of(predictions: Iterable[Mapping[str, Any]]) -> list[Point]:

@@ -146,8 +146,10 @@ class _Pages:
         twins = [other if one == token else one for one, other in self.run.card.twins if token in (one, other)]
         held = confirmed.get(predicted["pattern"] or token, not predicted["pattern"] and confirmed.get(source, False))
         times, concept = record["fact_times"] or [], record["concept"]
+        if not record["values"]:
+            predicted = predicted | {"values": [], "typical": None}
         return Reason(
-            **predicted | ({} if record["values"] else {"values": [], "typical": None}),
+            **predicted,
             times=times if len(times) == len(predicted["dates"]) else [],
             concept=concept,
             members=[entry.line for entry in history if concept and entry.concept == concept],
