@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.courses import in_a_sentence
 from ehr_rationale.scorecard.scorecard import Scorecard
-from ehr_rationale.tokens.examples import ID, UNIT, Examples, ranges
+from ehr_rationale.tokens.examples import ID, SCORE, UNIT, Examples, ranges
 from ehr_rationale.tokens.ranking import top_above
 from ehr_rationale.tokens.rationalizer import Additive, Selection
 from ehr_rationale.tokens.sequences import CEILING, FLOOR, SHARE, sequences
@@ -24,6 +24,7 @@ MOST_FACTS = 12  # that the encoder reads of one example
 LARGEST_SHARE = 6.0  # log odds
 # In log odds: a smaller correction has no say in what is shown, and one below the second is not worth a timeline.
 SLIGHT, NOTICEABLE = 0.1, 0.25
+JITTER = 0.3  # a network's output moves by up to this part of itself when a fact that means nothing is taken out
 BLOCK_TOKENS = 100_000  # fewer than elsewhere, since each example is copied for each fact that is taken out
 TIMING, SEQUENCE = "The timing of", "The order and timing of"  # how the encoder's findings are named
 
@@ -39,7 +40,7 @@ def to_read(scorecard: Scorecard, rows: Array, facts: Examples, shares: Array) -
     largest = np.full(len(shares), LARGEST_SHARE)
     floors = scorecard.signed(facts, -largest) * (not scorecard.rule.raising_only)
     bounds = {FLOOR: np.minimum(floors, shares), CEILING: np.maximum(scorecard.signed(facts, largest), shares)}
-    return sequences(facts, _read(rows, facts, shares), **bounds, **{SHARE: shares})
+    return sequences(facts, _read(rows, facts, shares), **bounds, **{SHARE: shares, SCORE: facts.column(SCORE)})
 
 
 class _Pulls(NamedTuple):
@@ -71,7 +72,10 @@ class Corrected(Additive):
         copies = facts.take(rows)
         others, removed = ranges(firsts[rows], copies.lengths), np.repeat(tokens, copies.lengths)
         stays = others != removed
-        return _Pulls(removed[stays], others[stays], shares[others[stays]] - self.shares(copies.keep(stays)))
+        removed, others, without = removed[stays], others[stays], self.shares(copies.keep(stays))
+        changes = shares[others] - without
+        is_real = np.abs(changes) > JITTER * np.maximum(np.abs(shares[others]), np.abs(without))
+        return _Pulls(removed[is_real], others[is_real], changes[is_real])
 
     def select(self, examples: Examples) -> Selection:
         parts = [self._select(block) for block in examples.blocks(BLOCK_TOKENS)]

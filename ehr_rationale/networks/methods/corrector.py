@@ -14,7 +14,7 @@ from ehr_rationale.networks.bert import Windows, bert_layer
 from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.encoder import pretrained_encoder
 from ehr_rationale.networks.methods.base import Method, Stage, task_loss
-from ehr_rationale.tokens.examples import CONTEXT, COUNT, Examples, Splits
+from ehr_rationale.tokens.examples import CONTEXT, COUNT, SCORE, Examples, Splits
 from ehr_rationale.tokens.rationalizer import Selection
 from ehr_rationale.tokens.sequences import AGO, CEILING, EARLIER, FLOOR, LEVEL, SHARE, SINCE, TIME, UNTIL
 
@@ -111,7 +111,7 @@ class Corrector(Method):
         self.embedding = EventEmbedding(blueprint.vector_rows, self.reader.vector_width)
         self.gather, self.context = nn.Linear(3 * self.reader.width, width), nn.Linear(CONTEXT, width, bias=False)
         self.compare = bert_layer(width, HEADS, network.dropout, norm_first=True)
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 2)
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 3)
         self.intercept = nn.Parameter(torch.zeros(()))
         # It starts as no correction at all.
         for weights in (*self.head.parameters(), self.context.weight):
@@ -144,9 +144,10 @@ class Corrector(Method):
         gathered = torch.cat([weights.to(events.dtype) @ events for weights in (owns / 2, first, last)], -1)
         states = self.gather(gathered) + self.context(batch.context)[:, None]
         states = self.compare(states, src_key_padding_mask=HIDDEN * ~batch.units)
-        scale, shift = self.head(self.norm(states)).float().unbind(-1)
-        share, floor, ceiling = (_of_facts(batch, name) for name in (SHARE, FLOOR, CEILING))
-        free = (share * (1 + scale) + shift / 2) * batch.units
+        own_scale, joint_scale, shift = self.head(self.norm(states)).float().unbind(-1)
+        share, own, floor, ceiling = (_of_facts(batch, name) for name in (SHARE, SCORE, FLOOR, CEILING))
+        # What courses and interactions add has a scale of its own, so that a near miss is easy to take back.
+        free = (share + own * own_scale + (share - own) * joint_scale + shift / 2) * batch.units
         return free.clamp(floor, ceiling), free
 
     def _logits(self, batch: Batch, shares: Tensor) -> Tensor:
