@@ -6,7 +6,7 @@ from typing import Any
 from ehr_rationale.settings.training import NO_CAP
 
 # For the default model's encoder.
-_NECESSITY = {"epochs": 8, "patience": 2, "layers": 1, "learning_rate": 3e-3, "batch_size": 128}
+_NECESSITY = {"epochs": 8, "patience": 2, "layers": 1, "learning_rate": 3e-3}
 _TEXT = {
     "encoder": "sentence-transformers/all-MiniLM-L6-v2", "window": 128, "screen": False, "epochs": 3, "patience": 3,
     "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.01, "objective": "equation3", "budget": 0.1,

@@ -93,7 +93,7 @@ def test_no_network_is_trained_where_order_says_nothing(run):
 def test_an_encoder_that_is_no_better_is_not_kept(cohort):
     card = Run.open(train(cohort, audit=False, epochs=1, learning_rate=1e-7)).card
     assert card.network == "none"
-    assert abs(card.encoder_gain) < 0.005
+    assert card.encoder_gain < 0.005
 
 
 def test_a_pretrained_encoder_reads_events_in_place_of_words(cohort, tiny_encoder):

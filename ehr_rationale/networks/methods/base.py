@@ -30,6 +30,7 @@ class Stage:
     check: Loss | None = None  # what early stopping watches, if not the loss
     start_competes: bool = False  # keep the starting weights unless an epoch beats them
     stops_early: bool = True
+    largest_batch: int = 256  # where the settings leave the size to follow from the number of examples
     begin: Callable[[Splits], None] | None = None
     # Called again when a run resumes, so it may use only networks that this stage does not train.
     data: Callable[[Splits], Splits] | None = None

@@ -4,6 +4,8 @@ Events attend to each other by the signed gap between them. Each fact then gathe
 to each other. Its examples are those of `tokens.sequences`.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,7 +20,7 @@ from ehr_rationale.tokens.examples import CONTEXT, COUNT, SCORE, Examples, Split
 from ehr_rationale.tokens.rationalizer import Selection
 from ehr_rationale.tokens.sequences import AGO, CEILING, EARLIER, FLOOR, LEVEL, SHARE, SINCE, TIME, UNTIL
 
-HEADS = 4
+HEADS, LARGEST_BATCH = 4, 128
 # Into how many steps a feature is cut, at its quantiles in training. So the same network suits hours and years.
 STEPS = {AGO: 12, SINCE: 4, UNTIL: 1, LEVEL: 4}
 HIDDEN = -1e4  # added to the attention that padding would get
@@ -67,7 +69,7 @@ class EventEmbedding(nn.Module):
         """[B, T, width]"""
         rows, earlier, count = self.rows[batch.ids], batch.features[EARLIER], batch.features[COUNT].clamp(min=1)
         later = count - earlier - 1
-        plain = [earlier == 0, later == 0, count.log() - 1, earlier.log1p(), later.log1p(), batch.features[SHARE]]
+        plain = [earlier == 0, later == 0, count.log() - 1, earlier.log1p(), later.log1p(), batch.features[SCORE]]
         stepped = [steps(batch.features[name]) for name, steps in self.steps.items()]
         features = self.features(torch.cat([*stepped, torch.stack(plain, -1)], -1))
         return self.codes(rows) + features * (1 + self.gates(rows))  # type: ignore[no-any-return]
@@ -101,6 +103,11 @@ def _of_facts(batch: Batch, feature: str) -> Tensor:
     return batch.per_unit(batch.features[feature]) * batch.units
 
 
+def _without_courses(splits: Splits) -> Splits:
+    """Nor interactions: each fact's share is its own score."""
+    return Splits(*(part.with_columns(**{SHARE: part.column(SCORE)}) for part in splits))
+
+
 class Corrector(Method):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -113,7 +120,7 @@ class Corrector(Method):
         self.compare = bert_layer(width, HEADS, network.dropout, norm_first=True)
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 3)
         self.intercept = nn.Parameter(torch.zeros(()))
-        # It starts as no correction at all.
+        # It starts from each fact's own score.
         for weights in (*self.head.parameters(), self.context.weight):
             nn.init.zeros_(weights)
 
@@ -123,9 +130,14 @@ class Corrector(Method):
             steps.fit(splits.train.column(name))
 
     def stages(self) -> list[Stage]:
-        return [
-            Stage("Encoder", [self], self.loss, self.settings.optimiser.epochs, self.label_loss, start_competes=True)
+        """Given a course that nearly fits, it would lean on that and never learn the pattern. So courses come last."""
+        epochs = self.settings.optimiser.epochs
+        stage = partial(Stage, trains=[self], loss=self.loss, check=self.label_loss, largest_batch=LARGEST_BATCH)
+        stages = [
+            stage("Encoder", epochs=epochs - epochs // 4, data=_without_courses),
+            stage("Encoder, with the courses", epochs=epochs // 4, start_competes=True),
         ]
+        return [stage for stage in stages if stage.epochs]
 
     def _events(self, batch: Batch) -> Tensor:
         """[B, T, width]"""
@@ -146,8 +158,7 @@ class Corrector(Method):
         states = self.compare(states, src_key_padding_mask=HIDDEN * ~batch.units)
         own_scale, joint_scale, shift = self.head(self.norm(states)).float().unbind(-1)
         share, own, floor, ceiling = (_of_facts(batch, name) for name in (SHARE, SCORE, FLOOR, CEILING))
-        # What courses and interactions add has a scale of its own, so that a near miss is easy to take back.
-        free = (share + own * own_scale + (share - own) * joint_scale + shift / 2) * batch.units
+        free = (own * (1 + own_scale) + (share - own) * joint_scale + shift / 2) * batch.units
         return free.clamp(floor, ceiling), free
 
     def _logits(self, batch: Batch, shares: Tensor) -> Tensor:

@@ -33,8 +33,7 @@ from ehr_rationale.networks.training.team import Team
 from ehr_rationale.observer import Observer
 from ehr_rationale.tokens.examples import Examples, Splits
 
-STEPS_PER_EPOCH = 64
-BATCH_SIZES = (32, 256)
+STEPS_PER_EPOCH, SMALLEST_BATCH = 64, 32
 
 
 def _running_average(networks: nn.Module, span: float) -> AveragedModel:
@@ -90,7 +89,7 @@ class Trainer:
         if stage.start_competes and position.epoch == 0:
             position.best_loss, best = self._validate(stage, val), snapshot(networks)
         settings = self.method.settings.optimiser
-        size = settings.batch_size or int(np.clip(len(train) // STEPS_PER_EPOCH, *BATCH_SIZES))
+        size = settings.batch_size or int(np.clip(len(train) // STEPS_PER_EPOCH, SMALLEST_BATCH, stage.largest_batch))
         stepper = self._stepper(stage, state, per_epoch=-(-len(train) // size))
         while position.epoch < stage.epochs and position.epochs_since_best < settings.patience:
             started = time.perf_counter()
