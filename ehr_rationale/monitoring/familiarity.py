@@ -13,12 +13,11 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts.scales import SCORES
-from ehr_rationale.facts.spec import Demographics
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.monitoring import aspects, harms
 from ehr_rationale.monitoring.distributions import chance_bound
 from ehr_rationale.monitoring.profile import Profile
-from ehr_rationale.monitoring.recognition import ALL_KINDS, CUT_LENGTHS, kind_of, longer_than, token_name
+from ehr_rationale.monitoring.recognition import ALL_KINDS, kind_of, token_name
 from ehr_rationale.monitoring.tally import Tally, inside_study
 from ehr_rationale.observer import counted, log
 from ehr_rationale.privacy import MIN_PEOPLE
@@ -34,6 +33,7 @@ ENOUGH_PATIENTS, ENOUGH_CODES = 10, 30
 UNLIKELY, DOUBTFUL = 1e-4, 0.015
 STRAYS = 0.02  # of patients, who may have a record in a time that the feed lacks
 FAR_TIMES = 2
+MOST_CHECKED = 4_000
 
 
 class _Tail(NamedTuple):
@@ -96,11 +96,9 @@ def _unknown_codes(tally: Tally, profile: Profile) -> Iterator[Doubt]:
 
 
 def _cut_codes(tally: Tally, profile: Profile) -> Iterator[Doubt]:
-    for length in CUT_LENGTHS:
-        name = longer_than(length)
+    for name, has_longer in aspects.detail(tally).items():
         if (usual := profile.usual("detail", name)) is None:
             continue
-        has_longer = aspects.detail(tally)[name]
         lost, is_sure = _shortfall(int(has_longer.sum()), len(has_longer), usual.share_above(0))
         if lost > MOST and len(has_longer) >= ENOUGH_PATIENTS:
             text = (
@@ -236,21 +234,6 @@ def _with_ages_checked(cohort: Cohort, ages: tuple[int, int] | None) -> Cohort:
     return replace(cohort, examples=cohort.examples.with_columns(outside_study=earlier.fill_null(beyond)))
 
 
-def _warn_of_stand_ins(people: pl.DataFrame, known: Demographics) -> None:
-    """Where nobody has one, the tokenizer has said so."""
-    lacking = {
-        "age is unknown": people["age"].is_null() & (known.usual_age is not None),
-        f"sex is not {' or '.join(known.sexes)}": ~people["sex"].is_in(known.sexes).fill_null(False)
-        & (known.sex_shares is not None),
-    }
-    for what, lacks in lacking.items():
-        if lacks.any() and not lacks.all():
-            log.warning(
-                "Patients whose %s: %s. Training had too few such to learn from, so a typical value stands in.",
-                what, f"{people.filter(lacks)['patient_id'].n_unique():,}",
-            )  # fmt: skip
-
-
 def check_familiar(
     cohort: Cohort, tokenizer: CodeTokenizer, profile: Profile | None, allowed: bool = False, is_whole: bool = True
 ) -> Cohort:
@@ -258,7 +241,8 @@ def check_familiar(
     profile = profile or Profile()
     cohort = _with_ages_checked(cohort, profile.ages)
     inside = inside_study(cohort)
-    found = doubts(Tally.of(inside if len(inside.examples) else cohort, tokenizer), profile, is_whole)
+    sample = (inside if len(inside.examples) else cohort).sample(MOST_CHECKED)
+    found = doubts(Tally.of(sample, tokenizer), profile, is_whole)
     if grave := [doubt for doubt in found if doubt.is_grave and not allowed]:
         moved = max(doubt.moved for doubt in grave)
         cost = [f"That would change the risk of about {max(moved, 0.01):.0%} of them."] * profile.harms.is_measured
@@ -269,5 +253,4 @@ def check_familiar(
         )
     for doubt in found:
         log.warning("%s", doubt.text)
-    _warn_of_stand_ins(cohort.examples, tokenizer.spec.demographics)
     return cohort

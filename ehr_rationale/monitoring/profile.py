@@ -8,7 +8,6 @@ import polars as pl
 
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.files import write_text
-from ehr_rationale.manifest import damaged
 from ehr_rationale.monitoring.aspects import UNKNOWN_FACTS, aspects_of, unknown_shares
 from ehr_rationale.monitoring.distributions import Distribution, rounded
 from ehr_rationale.monitoring.harms import Harms, Score
@@ -58,8 +57,6 @@ def _drivers(tally: Tally, scores: pl.DataFrame, least: int) -> dict[int, float]
 
 class Profile(Frozen):
     """An empty one stands for a model that kept none."""
-
-    model_config = Frozen.model_config | {"extra": "ignore"}
 
     patients: int = 0
     distributions: dict[str, dict[str, Distribution]] = {}  # noqa: RUF012 - pydantic copies it
@@ -116,10 +113,3 @@ class Profile(Frozen):
         """Before the model is saved, which seals it."""
         model_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_text(model_folder / PROFILE, self.model_dump_json())
-
-    @classmethod
-    def load(cls, model_folder: Path) -> "Profile":
-        try:
-            return cls.model_validate_json((model_folder / PROFILE).read_bytes())
-        except ValueError as error:
-            raise damaged(model_folder, f"{PROFILE} cannot be read") from error

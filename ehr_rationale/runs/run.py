@@ -101,7 +101,7 @@ class Run:
     def profile(self) -> Profile | None:
         """What training's patients were like. Where none was kept, it is made from a whole run's cohort."""
         if (self.model_folder / PROFILE).exists():
-            return Profile.load(self.model_folder)
+            return Profile.model_validate(earlier.profile(json.loads((self.model_folder / PROFILE).read_bytes())))
         if not self.is_whole:
             return None
         cohort = replace(self.cohort, codes=earlier.codes(self.cohort.codes, self.model_folder))

@@ -12,11 +12,22 @@ import torch
 
 from ehr_rationale import InputError, train
 from ehr_rationale.networks.devices import VARIABLE, chosen_device, repeatable
+from ehr_rationale.runs.run import Run
 from tests.service.conftest import first
 
 ROOT = Path(__file__).parents[2]
 MAPS = Path("/proc/self/maps")
-UNUSED = {"accelerate", "lightgbm", "matplotlib", "pandas", "scipy.optimize", "scipy.stats", "sklearn", "transformers"}
+UNUSED = {
+    "accelerate",
+    "lightgbm",
+    "matplotlib",
+    "pandas",
+    "scipy.optimize",
+    "scipy.stats",
+    "sklearn",
+    "transformers",
+    "torch",
+}
 IMPORTS_AFTER = """
 import json, sys
 from ehr_rationale.cli.main import cli
@@ -91,6 +102,5 @@ def test_scoring_imports_no_library_that_it_does_not_use(month, measured_run):
         f"predict --run {measured_run} --cohort one.csv --out x.csv",
     )
     printed = python("-c", IMPORTS_AFTER, page, f"worklist --run {measured_run}", what_if, predict, folder=ROOT)
-    _, saved, _, scoring = map(set, json.loads(printed.splitlines()[-1]))
-    assert "torch" in scoring - saved
-    assert not scoring & (UNUSED | {"torch._dynamo"})
+    assert Run.open(measured_run).card.network == "none"
+    assert not set(json.loads(printed.splitlines()[-1])[-1]) & UNUSED
