@@ -12,6 +12,7 @@ from ehr_rationale.cli.commands import (
     drivers,
     evaluate,
     explain,
+    export,
     monitor,
     plan,
     predict,
@@ -39,6 +40,7 @@ COMMANDS = [
     drivers.drivers,
     worklist.worklist,
     report.report,
+    export.export,
     monitor.monitor,
     recalibrate.recalibrate,
 ]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ehr_rationale.api.estimator import RationaleModel
     from ehr_rationale.api.evaluating import evaluate
     from ehr_rationale.api.explaining import explain
+    from ehr_rationale.api.exporting import export
     from ehr_rationale.api.histories import histories
     from ehr_rationale.api.monitoring import monitor
     from ehr_rationale.api.predicting import predict
@@ -38,6 +39,7 @@ __all__ = [
     "drivers",
     "evaluate",
     "explain",
+    "export",
     "histories",
     "monitor",
     "plan",
@@ -57,6 +59,7 @@ _MODULES = {
     "drivers": "drivers",
     "evaluate": "evaluating",
     "explain": "explaining",
+    "export": "exporting",
     "histories": "histories",
     "plan": "preparing",
     "monitor": "monitoring",

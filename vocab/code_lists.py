@@ -79,7 +79,7 @@ def _single(text: str, is_system_named: bool) -> pl.Expr:
     return match & (_is_diagnosis_of(icd) | is_unplaced | (_equals(stem) & ~is_short_number))
 
 
-def _range_ends(text: str) -> tuple[str, str] | None:
+def range_ends(text: str) -> tuple[str, str] | None:
     found = _RANGE.fullmatch(text)
     if not found:
         return None
@@ -130,7 +130,7 @@ def _matches(codes: pl.DataFrame, pattern: str) -> pl.Series:
     in_system = systems.system_name(name) == _SYSTEM if name else pl.lit(True)
     is_whole_code = (pattern.strip().upper() == _UPPER) & bool(name)  # a code may have a colon in it
     found = codes.select(is_whole_code | (in_system & _single(text or "*", bool(name)))).to_series()
-    ends = _range_ends(spelled.strip().upper())
+    ends = range_ends(spelled.strip().upper())
     if ends and not found.any():
         found = codes.select(in_system & _range(*ends, bool(name))).to_series()
     return found

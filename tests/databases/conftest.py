@@ -34,7 +34,7 @@ def postgres_port():
         if user:
             shutil.chown(folder, user)
         call("initdb", "-U", "analyst", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "-E", "UTF8")
-        call("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -c fsync=off")
+        call("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -c fsync=off -c jit=off")
         try:
             yield port
         finally:

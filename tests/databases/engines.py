@@ -38,18 +38,23 @@ class DuckDB:
 
 
 class SQLite:
+    dialect = "sqlite"
+
     def __init__(self, path):
         self.source = str(path)
 
     def load(self, name, frame):
         rows = frame.with_columns(pl.selectors.temporal().cast(pl.String)).rows()
         with closing(sqlite3.connect(self.source)) as connection, connection:
+            connection.execute(f'DROP TABLE IF EXISTS "{name}"')
             connection.execute(f'CREATE TABLE "{name}" ({", ".join(f"[{column}]" for column in frame.columns)})')
             connection.executemany(f'INSERT INTO "{name}" VALUES ({", ".join("?" * frame.width)})', rows)
 
     def run(self, sql):
         with closing(sqlite3.connect(self.source)) as connection:
-            connection.executescript(sql)
+            cursor = connection.execute(sql)
+            names = [column[0] for column in cursor.description]
+            return pl.DataFrame(cursor.fetchall(), names, orient="row", infer_schema_length=None)
 
 
 class Postgres:
