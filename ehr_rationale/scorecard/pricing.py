@@ -14,8 +14,8 @@ from ehr_rationale.tokens.examples import Examples
 MIN_SIZE = 0.06  # log odds: a weaker fact is never shown
 FOCUS = 0.25
 CANDIDATES, PRICING_EXAMPLES = 40, 10_000
-# A longer record earns a longer page: the price is in full for a short one, and falls as far as a long one's.
-SHORT_RECORD, LONG_RECORD = 3, 40
+# A longer record earns a longer page. The price is that of a record of three facts, and falls between these lengths.
+PRICED_RECORD, RECORD_LENGTHS = 3, (8, 40)
 
 
 def _candidates(sizes: Array) -> Array:
@@ -33,7 +33,7 @@ def priced(scorecard: Scorecard, train: Examples, price: float, budget: float, r
     """
     rule = Rule(threshold=MIN_SIZE, focus=FOCUS, budget=budget, raising_only=raising_only)
     scorecard, whole = replace(scorecard, rule=rule), scorecard.applied(train.sample(PRICING_EXAMPLES))
-    price *= SHORT_RECORD / np.clip(whole.lengths.mean(), SHORT_RECORD, LONG_RECORD)
+    price *= PRICED_RECORD / np.clip(whole.lengths.mean(), *RECORD_LENGTHS)
     risks, fullest = expit(scorecard.log_odds(whole)), scorecard.select(whole)
     longest, sizes = whole.keep(fullest.kept), fullest.scores[fullest.kept]
 

@@ -94,7 +94,8 @@ class Directions:
             own = columns.curve_of == number
             nodes = columns.nodes[own]
             if curve.is_occurrence:
-                found[own] = self.having[nodes] * (columns.is_shared[own] | ~self.review.is_test[nodes])
+                # When and how often it was recorded may count either way, since a term of the wrong sign is cut off.
+                found[own] = self.having[nodes] * ((curve.shape == "constant") | is_reviewed[nodes])
             else:
                 found[own] = _of_reading(curve, high[nodes], low[nodes], is_reviewed[nodes])
         return found
