@@ -9,7 +9,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.schema import TEST, TRAIN
 from ehr_rationale.settings import Settings
 from ehr_rationale.study.cohort import GROUP_PREFIX, Cohort, shown_name
-from ehr_rationale.study.splits import carve_validation, stable_fraction
+from ehr_rationale.study.splits import carve_validation, people_of, stable_fraction
 
 BY_PATIENT, BY_SITE, BY_YEAR = "patient", "site", "year"
 PATIENT_FOLDS, GROUP_FOLDS, MAX_FOLDS = 5, 10, 20
@@ -18,6 +18,7 @@ UNKNOWN = "unknown"
 
 def _by_patient(examples: pl.DataFrame, count: int, seed: int) -> pl.Series:
     """Dealt in turn, so that every fold has its share of the cases."""
+    examples = examples.with_columns(patient_id=people_of(examples))
     people = examples.group_by("patient_id").agg(pl.col("label").max())
     people = people.sort("label", stable_fraction(people["patient_id"], seed), "patient_id")
     names = [f"{number % count + 1:0{len(str(count))}}" for number in range(len(people))]
@@ -62,5 +63,5 @@ def holding_out(cohort: Cohort, is_tested: pl.Series, seed: int) -> Cohort:
     """Split afresh. A tested patient's other index dates, as in another year, are in no split."""
     examples = cohort.examples.with_columns(split=pl.when(is_tested).then(pl.lit(TEST)).otherwise(pl.lit(TRAIN)))
     is_test = pl.col("split") == TEST
-    apart = examples.filter(is_test | ~is_test.any().over("patient_id"))
+    apart = examples.filter(is_test | ~is_test.any().over(people_of(examples).name))
     return replace(cohort, examples=carve_validation(apart, seed))

@@ -28,7 +28,7 @@ _WORDING: dict[Kind, tuple[str, str]] = {
     "after_first": ("{then} {gap} after the first {first}", "{then}{within} after the first {first}"),
     "after_last": ("{then} {gap} after the last {first}", "{then}{within} after the last {first}"),
     "near": ("{then} and {first}, {gap} apart", "{then}{within} of {first}"),
-    "unfollowed": ("no {then}{within} after the last {first}",) * 2,
+    "unfollowed": ("no {then} on record{within} after the last {first}",) * 2,
     "burst": ("{first} {times} times in {gap}", "{first} {times} times{within}"),
     "return": ("{first} again after {gap} without it", "{first} again after {window} or more without it"),
 }

@@ -21,9 +21,11 @@ from ehr_rationale.facts.spec import Demographics, FactSpec
 from ehr_rationale.facts.vocabulary import ANY_CODE, FACT, START, WILDCARD, Hierarchy, Vocabulary
 from ehr_rationale.observer import counted, log
 from ehr_rationale.pretraining.vectors import CodeVectors
+from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.schema import TRAIN
 from ehr_rationale.settings.training import Training
 from ehr_rationale.study.cohort import Cohort, Part
+from ehr_rationale.study.splits import people_of
 from ehr_rationale.study.windows import days_before, known_at, time_before
 from ehr_rationale.tokens.examples import (
     COUNT,
@@ -43,6 +45,7 @@ from ehr_rationale.tokens.store import TokenStore
 from ehr_rationale.vocab.systems import DIAGNOSES, KEY, SUMMED
 
 THIN_QUANTILE, THIN_CODES = 0.05, 3
+MOST_SITES, OTHER_SITES = 50, "other sites"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,15 @@ class Encoded:
         pl.DataFrame
     )  # for each token: example, fact, code_id (the latest recorded), token, unseen and its last event
     examples: Examples
+
+
+def sites_of(people: pl.DataFrame) -> pl.Series:
+    """Each example's site. Those too small to name, or beyond the largest, count as one."""
+    if "site" not in people.columns:
+        return pl.repeat(OTHER_SITES, len(people), eager=True)
+    sizes = people.drop_nulls("site").group_by("site").agg(size=pl.col("patient_id").n_unique())
+    named = sizes.filter(pl.col("size") >= MIN_PEOPLE).top_k(MOST_SITES, by=["size", "site"])["site"]
+    return people["site"].replace_strict(named, named, default=OTHER_SITES).fill_null(OTHER_SITES)
 
 
 def _few_codes(train: Cohort) -> int:
@@ -261,16 +273,11 @@ class CodeTokenizer:
         return Encoded(people, read, units[in_order], self._with_people(TokenStore(columns), lengths, people))
 
     def _with_people(self, tokens: TokenStore, lengths: Array, people: pl.DataFrame) -> Examples:
-        sites = (
-            people["site"].fill_null("").rank("dense") - 1
-            if "site" in people.columns
-            else pl.zeros(len(people), eager=True)
-        )
         return Examples.of(
             tokens,
             lengths,
             people["label"].fill_null(UNKNOWN).to_numpy(),
             context=self.spec.demographics.context(people),
-            patients=(people["patient_id"].rank("dense") - 1).to_numpy(),
-            sites=sites.to_numpy(),
+            patients=(people_of(people).rank("dense") - 1).to_numpy(),
+            sites=(sites_of(people).rank("dense") - 1).to_numpy(),
         )

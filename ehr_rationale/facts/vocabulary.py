@@ -15,6 +15,7 @@ from ehr_rationale.vocab.code_lists import matching
 from ehr_rationale.vocab.eras import equivalent
 from ehr_rationale.vocab.systems import HIERARCHICAL, ICD9CM, KEY, Code
 from ehr_rationale.vocab.terminology import Terminology
+from ehr_rationale.vocab.units import same_unit
 
 PAD, START, WILDCARD, ANY_CODE = range(4)
 RESERVED = ("[PAD]", "[CLS]", "[WILDCARD]", "[ANY]")
@@ -106,10 +107,13 @@ class Vocabulary:
         return [*(self._ids[node] for node in path if node in self._ids), ANY_CODE]
 
     def _in_known_unit(self, system: str, code: str, unit: str) -> Fact:
-        """Where one of the two files names no unit, a test with a single known unit is taken to be in it."""
+        """A unit has many spellings. Where one of two files names none, a test with a single known unit is in that."""
         known = self._units.get((system, code), [])
-        is_settled = (system, code, unit) not in self._ids and len(known) == 1 and "" in (unit, known[0])
-        return system, code, known[0] if is_settled else unit
+        if (system, code, unit) in self._ids:
+            return system, code, unit
+        if len(known) == 1 and "" in (unit, known[0]):
+            return system, code, known[0]
+        return system, code, next((own for own in known if same_unit(unit, own)), unit)
 
     def look_up(self, codes: pl.DataFrame, hierarchy: Hierarchy) -> pl.DataFrame:
         """For each row of `codes`: its `token`, and a `fact` number that it shares with codes read as the same.

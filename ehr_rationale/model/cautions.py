@@ -7,7 +7,7 @@ from ehr_rationale.model.card import Card
 NO_BETTER_THAN_CHANCE = (
     "This model did no better than chance on validation patients. Do not rely on its risks or reasons."
 )
-FAILED_AUDIT = "This model failed its audit: which facts it shows may say more than the facts do. See `evaluate`."
+FAILED_AUDIT = "This model failed its audit: which facts it shows may say more than the facts do."
 THIN_HISTORY = "Too little history: this risk rests on almost no information."
 MANY_UNSEEN = 1 / 3  # of a patient's codes. Nearly every real record has a few.
 

@@ -11,6 +11,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError, TrainingError
 from ehr_rationale.facts.marks import Marks
 from ehr_rationale.facts.review import Review
+from ehr_rationale.facts.tokenizer import sites_of
 from ehr_rationale.model.candidates import Candidate, networks, scorecards
 from ehr_rationale.model.card import Card, DroppedFact
 from ehr_rationale.model.fitted import Model
@@ -141,7 +142,7 @@ def _dropped(fitted: Fitted, material: Material) -> tuple[DroppedFact, ...]:
     """A site at which too few had the fact is not named."""
     if not fitted.shortcuts:
         return ()
-    names = material.cohort.examples["site"].fill_null("").unique().sort()
+    names = sites_of(material.cohort.examples).unique().sort()
     return tuple(
         DroppedFact(
             token=shortcut.node,

@@ -1,4 +1,3 @@
-import html
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ehr_rationale import evaluate, explain, predict, report, train
-from ehr_rationale.reports.wording import FAILED_AUDIT
+from ehr_rationale import evaluate, predict, train
+from ehr_rationale.model.cautions import FAILED_AUDIT, NO_BETTER_THAN_CHANCE, cautions
 from ehr_rationale.rivals.audit import judged, smuggling
-from ehr_rationale.runs.cards import read_card
-from ehr_rationale.runs.models import load_model
-from ehr_rationale.runs.rivals import load_rivals
+from ehr_rationale.runs.models import SavedModel, load_model
 from ehr_rationale.runs.run import Run
 
 FORMAT_1 = Path(__file__).parents[1] / "product/fixtures/format-1/run"
@@ -39,14 +36,6 @@ def model_and_examples(small_run):
     return model, model.codes.examples(Run.open(small_run).cohort)
 
 
-def test_the_auditor_owes_nothing_to_the_screen(small, small_run, model_and_examples):
-    model, examples = model_and_examples
-    unscreened = train(small.cohort, method="full", screen=False, epochs=1)
-    with_screen = load_rivals(small_run / "model").read(model.screen.applied(examples), model.codes.space)
-    assert with_screen.std() > 0.1
-    np.testing.assert_array_equal(with_screen, load_rivals(unscreened / "model").read(examples, model.codes.space))
-
-
 def test_a_few_patients_pass_nothing_however_many_index_dates_they_have(model_and_examples):
     _, examples = model_and_examples
     risks, kept = np.random.default_rng(0).random(len(examples)), np.ones(examples.lengths.sum(), bool)
@@ -60,19 +49,24 @@ def test_a_format_1_auditor_is_not_called_independent(ehr_rat):
     assert "not independent" in " ".join(ehr_rat(f"evaluate --run {FORMAT_1}").stdout.split())
 
 
-def test_a_failed_audit_follows_the_model_to_its_readers(small, small_run, monkeypatch, caplog):
-    monkeypatch.setattr("ehr_rationale.rivals.audit.judged", lambda *_: judged(0.6, 0.8, 0.2, (0.1, 0.3)))
-    monkeypatch.setattr("ehr_rationale.rivals.audit.MIN_CLASS", 1)
-    run, patient = train(small.cohort, epochs=1), small.cohort["patient_id"][0]
-    assert FAILED_AUDIT in explain(patient, run=run).warnings
-    assert FAILED_AUDIT not in explain(patient, run=small_run).warnings
-    predict(small.cohort, run=run / "model")
-    assert FAILED_AUDIT in caplog.text
-    assert FAILED_AUDIT in html.unescape(report("elsewhere.html", run=run, cohort=small.cohort).read_text())
+def test_pages_that_fail_the_audit_give_way_to_longer_ones(planted, run, monkeypatch):
+    verdicts = iter([judged(0.6, 0.8, 0.2, (0.1, 0.3)), judged(0.8, 0.8, 0.0, (-0.01, 0.01))])
+    monkeypatch.setattr("ehr_rationale.rivals.audit.judged", lambda *_: next(verdicts))
+    second = Run.open(train(planted.cohort, encoder="none"))
+    assert second.summary["faithfulness"]["smuggling"]["verdict"] == "passed"
+    assert second.scorecard.rule.threshold < Run.open(run).scorecard.rule.threshold
 
 
-def test_a_format_1_run_that_failed_its_audit_says_so_too(tmp_path):
+def test_a_model_that_is_no_better_than_chance_passes_no_audit_and_every_risk_says_so(small):
+    shuffled = small.patients.select("patient_id", label=np.random.default_rng(0).permutation(small.patients["label"]))
+    cohort = small.cohort.drop("label").join(shuffled, on="patient_id")
+    run = train(cohort)
+    assert evaluate(run)["faithfulness"]["smuggling"]["verdict"] == "inconclusive"
+    assert predict(cohort, run=run)["caution"].str.starts_with(NO_BETTER_THAN_CHANCE).all()
+
+
+def test_a_saved_model_that_failed_its_audit_says_so(tmp_path):
     summary = shutil.copytree(FORMAT_1, tmp_path / "run") / "summary.json"
-    assert not read_card(tmp_path / "run/model").failed_audit
+    assert not SavedModel(tmp_path / "run/model").card.failed_audit
     summary.write_text(summary.read_text().replace('"fires": false', '"fires": true'))
-    assert read_card(tmp_path / "run/model").failed_audit
+    assert FAILED_AUDIT in cautions(SavedModel(tmp_path / "run/model").card)

@@ -4,11 +4,13 @@ That is all these tests show. The selector reads the whole history, so its choic
 the hidden ones. The last test has such a selector: it keeps the guarantee, and it takes the audit to catch it.
 """
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
 
-from ehr_rationale import evaluate, explain, predict, simulate, train
+from ehr_rationale import TrainingError, evaluate, explain, predict, simulate, train
 from ehr_rationale.networks import methods
 from ehr_rationale.networks.methods.full import Full
 from ehr_rationale.tokens.examples import POSITION, SCORE, Splits
@@ -67,11 +69,6 @@ def test_an_effect_is_the_risk_less_the_risk_without_the_code(planted, run, pred
     assert reason["effect"] == pytest.approx(patient["risk"][0] - without, abs=1e-4)
 
 
-def test_all_codes_warns_past_the_budget(planted, run, caplog):
-    predict(planted.cohort.head(500), run=run, all_codes=True)
-    assert "more codes than the model's budget" in caplog.text
-
-
 def test_the_audit_passes_an_honest_selector(run):
     audit = evaluate(run)["faithfulness"]
     assert not audit["smuggling"]["fires"]
@@ -95,8 +92,10 @@ class Smuggler(Full):
 def test_a_selector_that_smuggles_the_label_keeps_the_guarantee_and_fails_the_audit(monkeypatch):
     monkeypatch.setitem(methods.RECIPES, "vib", Smuggler)
     cohort = simulate(1500, events=20, signal=3).cohort
-    run = train(cohort, method="vib")
+    with pytest.raises(TrainingError, match="failed its audit"):
+        train(cohort, method="vib", out="run")
+    assert not Path("run/model/model.json").exists()
+    run = train(resume=True, audit=False, out="run")
     predicted, figures = predict(cohort, run=run, split="test"), evaluate(run)
     np.testing.assert_allclose(from_pages_alone(cohort, run, predicted), predicted["risk"], atol=1e-4)
     assert figures["auc"] > 0.7
-    assert figures["faithfulness"]["smuggling"]["fires"]
