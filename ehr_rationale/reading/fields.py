@@ -96,10 +96,10 @@ class Fields:
     def dates(self) -> DateReader:
         has = self.columns.has
         columns = [self.named_statements[role] for role in PERSON_DATES if has(role)]
-        columns += [self._spelled(role) for role in ROW_DATES if has(role) and not self.kind(role).is_temporal()]
+        columns += [self.spelled(role) for role in ROW_DATES if has(role) and not self.kind(role).is_temporal()]
         return DateReader(columns, self.name, self.reading.date_format, self._table.date_format, has("start", "end"))
 
-    def _spelled(self, role: str) -> pl.Series:
+    def spelled(self, role: str) -> pl.Series:
         return self.distinct(role)["spelled"] if is_row_role(role) else self.statements[role].unique().drop_nulls()
 
     def days(self, role: str, spelled: pl.Series) -> pl.Series:
@@ -110,7 +110,7 @@ class Fields:
             return pl.lit(None, pl.Date)
         if self.kind(role).is_temporal():
             return DateReader.within_range(self.column(role).dt.date())
-        spelled = self._spelled(role)
+        spelled = self.spelled(role)
         return self.looked_up(role, spelled, self.days(role, spelled))
 
     def time(self, dated: str) -> pl.Expr | None:
@@ -128,7 +128,7 @@ class Fields:
             time = self.column(role).dt.time()
             is_filled = time.is_not_null() if is_exact else time > dt.time()
             return time if self.collect(self.frame.select(is_filled.any())).item() else None
-        spelled = self._spelled(role)
+        spelled = self.spelled(role)
         times = self.dates.times(spelled) if role == dated else times_of_day(spelled)
         is_timed = (is_exact and times.count()) or (times > dt.time()).any()
         return self.looked_up(role, spelled, times) if is_timed else None

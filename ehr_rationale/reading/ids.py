@@ -1,15 +1,32 @@
 """Ids that may be one person's, spelled in two ways or merged into one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading.entries import Source
+from ehr_rationale.reading.plan.columns import derived
+from ehr_rationale.reading.plan.stated import Stated
 
 _ID = pl.col("patient_id")
 _LOOSE = _ID.str.strip_chars_start("0").str.to_lowercase().alias("loose")
+
+
+def with_dependants(stated: Stated) -> Stated:
+    """A subscriber's id and a number within the family make one id."""
+    table, roles = stated.table, dict(stated.columns.roles)
+    if "dependant" not in roles or "patient_id" not in roles:
+        return stated
+    own, number = (
+        pl.col(name).cast(pl.String).str.strip_chars() for name in (roles["patient_id"], roles.pop("dependant"))
+    )
+    person = own.replace("", None) + "-" + number.fill_null("").str.replace(r"^0+(.)", "${1}")
+    roles["patient_id"] = derived("patient_id")
+    table = replace(table, frame=table.frame.with_columns(person.alias(roles["patient_id"])))
+    return replace(stated, table=table, columns=replace(stated.columns, roles=roles))
 
 
 def join_merged(sources: Sequence[Source]) -> None:

@@ -1,5 +1,6 @@
 """Lines take their patient, days, setting and status from a header table, such as one of claims or of visits."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,13 +11,14 @@ from ehr_rationale.observer import log
 from ehr_rationale.reading.entries import Source
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.plan.columns import DIAGNOSIS, derived
-from ehr_rationale.reading.plan.names import is_last_day
+from ehr_rationale.reading.plan.names import is_last_day, phrase
 from ehr_rationale.reading.plan.stated import Stated
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.timing import TIMING
 
 HEADERS_AT_ONCE = 1_000_000
 _LONGEST_STAY = 366
+_OF_A_STAY = "hadm|hospitali[sz]ation|admission"
 _FROM_HEADER = "__header_"
 
 
@@ -90,6 +92,8 @@ def _roles(lines: Stated, offered: dict[str, pl.Expr]) -> dict[str, pl.Expr]:
         roles["patient_id"] = offered["patient_id"]
     if "is_untrue" in offered:
         roles["status:header"] = pl.when(offered["is_untrue"]).then(pl.lit("void header"))
+    if "setting" not in offered and re.match(_OF_A_STAY, phrase(columns.roles.get("key", ""))):
+        offered = offered | {"setting": pl.when(offered["patient_id"].is_not_null()).then(pl.lit("inpatient"))}
     setting = offered.get("setting", pl.lit(None, pl.String)).cast(pl.String)
     if "setting" in offered and columns.has("key") and not columns.has("setting"):
         # With a setting, a test in a stay would pass for a discharge, and the next day's for a readmission.

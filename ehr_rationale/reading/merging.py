@@ -10,16 +10,18 @@ from ehr_rationale.reading import utilisation
 from ehr_rationale.reading.cells.centuries import with_centuries
 from ehr_rationale.reading.dictionaries import read_vocabulary
 from ehr_rationale.reading.entries import Source
-from ehr_rationale.reading.ids import check_ids_meet, join_merged
+from ehr_rationale.reading.ids import check_ids_meet, join_merged, with_dependants
 from ehr_rationale.reading.joins import with_headers
 from ehr_rationale.reading.losses import LOST
 from ehr_rationale.reading.persons import SPAN_COLUMNS, spans_of
 from ehr_rationale.reading.plan.choices import choices
 from ehr_rationale.reading.plan.outline import announce, outline
 from ehr_rationale.reading.plan.planning import Planner, planned
+from ehr_rationale.reading.plan.stated import Stated
 from ehr_rationale.reading.records import Records, Use
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import Inputs, listed, open_table
+from ehr_rationale.reading.timing import check_zones
 from ehr_rationale.reading.wide import lengthened
 from ehr_rationale.settings import Settings
 from ehr_rationale.settings.plan import Plan
@@ -44,20 +46,21 @@ def _sources(planner: Planner, plan: Plan) -> list[Source]:
         if table.name not in skipped:
             table.verify()
     marks = {entry.file: entry.decimal_mark for entry in plan.tables}
-    readings = [
-        reading.model_copy(update={"decimal_mark": reading.decimal_mark or marks.get(stated.table.name)})
-        for stated in planner.tables
-    ]
-    plain = [Source(stated, own, scratch) for stated, own in zip(planner.tables, readings, strict=True)]
-    sources = []
-    for stated, own, source in zip(planner.tables, readings, plain, strict=True):
+
+    def source_of(stated: Stated) -> Source:
+        mark = reading.decimal_mark or marks.get(stated.table.name)
+        return Source(stated, reading.model_copy(update={"decimal_mark": mark}), scratch)
+
+    tables = [with_dependants(stated) for stated in planner.tables]
+    plain, sources = [source_of(stated) for stated in tables], []
+    for stated, source in zip(tables, plain, strict=True):
         if (long := lengthened(stated, scratch)) is not stated:
-            source = Source(long, own, scratch)
+            source = source_of(long)
         if headers := [header for header in plain if header.name in stated.columns.headers]:
-            source = Source(with_headers(long, headers, source.fields, scratch), own, scratch)
+            source = source_of(with_headers(long, headers, source.fields, scratch))
         sources.append(source)
     if reading.utilisation:
-        sources += [Source(stated, reading, scratch) for stated in utilisation.tables(sources)]
+        sources += [source_of(stated) for stated in utilisation.tables(sources)]
     return sources
 
 
@@ -165,6 +168,7 @@ def read_records(
     if members.is_empty():
         raise InputError(f"{(claims or listed_in)[0].name} has no row with a patient id. Check --id-column.")
     check_ids_meet(sources, claims, listed_in)
+    check_zones([source.fields for source in sources])
 
     spelled = _in_one_spelling([source.codes(icd_system) for source in claims])
     codes = pl.concat([pl.DataFrame(schema=dict.fromkeys(_CODE, pl.String)), *(f.select(_CODE) for f in spelled)])

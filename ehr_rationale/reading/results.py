@@ -33,14 +33,17 @@ def with_results(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
     if has("comparator"):
         given.append({"comparator": fields.cleaned("comparator", measurements.comparators)})
     if has("unit"):
-        given.append({"unit": fields.column("unit").cast(pl.String).replace("", None)})
+        given.append({"unit": fields.column("unit").cast(pl.String).replace(["", "NI", "UN"], None)})
     given += [_written(fields, role) for role in ("value", "text_value") if has(role)]
     given += [{"value": pl.lit(None, pl.Float64)}] if has("value") else []
     found = {part: [source[part] for source in given if part in source] for part in PARTS}
     rows = rows.with_columns(pl.coalesce(found[part]).alias(f"__{part}") for part in PARTS if found[part])
-    if found["value"] and found["answer"]:
-        rows = rows.with_columns(__answer=pl.when(pl.col("__value").is_null()).then("__answer"))
-    return _without_fillers(fields, rows) if found["value"] else rows
+    if not found["value"]:
+        return rows
+    rows = _without_fillers(fields, rows)
+    return (
+        rows.with_columns(__answer=pl.when(pl.col("__value").is_null()).then("__answer")) if found["answer"] else rows
+    )
 
 
 def _without_fillers(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:

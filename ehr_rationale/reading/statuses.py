@@ -13,7 +13,7 @@ from ehr_rationale.reading.cells.truth import Sign, is_untrue, sign_in
 from ehr_rationale.reading.fields import Fields
 from ehr_rationale.reading.sources.tables import ROW
 
-_REVERSAL = r"(?i)revers|void"
+_REVERSED, _REVERSAL = r"(?i)revers|void|^[rv8]$", r"(?i)reversal|^8$"
 _NEGATIVE = r"^\s*[$€£]?[-\u2212(][$€£0.,]*[1-9]"
 
 
@@ -72,7 +72,7 @@ class Statuses:
     def report(self) -> None:
         """What is left out without the user's asking."""
         for role, statuses in self.untrue.items():
-            if role != "status" or not self._fields.columns.dropped:
+            if role != "status:header" and (role != "status" or not self._fields.columns.dropped):
                 words = statuses.sort("rows", "text", descending=[True, False])["text"].str.head(30)
                 log.warning(
                     "%s: rows left out as not true ('%s'): %s. To keep them, give --column status=none.",
@@ -80,27 +80,27 @@ class Statuses:
                     f"{statuses['rows'].sum():,}",
                 )  # fmt: skip
 
-    def _reversing(self) -> list[pl.Expr]:
+    def _reversing(self, words: str) -> list[pl.Expr]:
         roles, tests = self._fields.columns.roles, []
         for role, statuses in self.untrue.items():
-            is_named_so = bool(re.search(_REVERSAL, roles[role]))
-            if len(reversals := statuses.filter(pl.col("text").str.contains(_REVERSAL) | is_named_so)):
+            is_named_so = bool(re.search(words, roles[role]))
+            if len(reversals := statuses.filter(pl.col("text").str.contains(words) | is_named_so)):
                 tests.append(self._has(role, reversals))
         return tests
 
     def _cancelled(self, is_untrue: pl.Expr) -> pl.Series:
         """A reversal and the one line that it cancels, so that a claim that is billed again stands.
 
-        A reversal that is only a status may be the old line itself, so it cancels another only by a claim's id.
+        A row that is `reversed` may be the old line itself, so it cancels another only by a claim's id.
         """
-        fields, worded, has_id = self._fields, self._reversing(), self._fields.columns.has("claim_id")
+        fields, worded, has_id = self._fields, self._reversing(_REVERSED), self._fields.columns.has("claim_id")
         if not worded and not self._negative:
             return pl.Series(dtype=pl.UInt32)
         sizes = [*self._negative, *(["cost"] if fields.columns.has("cost") else [])][:1]
         claim = {role: fields.column(role) for role in ("patient_id", "claim_id") if fields.columns.has(role)}
         codes = pl.concat_str(pl.lit(""), *(c.name for c in fields.columns.codes), separator="|", ignore_nulls=True)
         line = claim | {"codes": codes} | {f"size of {role}": fields.number(role).abs() for role in sizes}
-        is_offset = pl.any_horizontal(False, *self._negative.values())
+        is_offset = pl.any_horizontal(False, *self._negative.values(), *self._reversing(_REVERSAL))
         is_reversal = pl.any_horizontal(is_offset, *worded)
         about = [
             ROW,

@@ -1,12 +1,16 @@
 """When a row was known, which decides whether it is history, and when it happened, which dates an outcome."""
 
 import datetime as dt
+from collections.abc import Sequence
+from itertools import product
 
 import polars as pl
 
+from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading.cells.dates import LAST_DAY, PLACEHOLDERS
-from ehr_rationale.reading.fields import Fields
+from ehr_rationale.reading.fields import ROW_DATES, Fields
+from ehr_rationale.reading.plan.names import is_last_day
 
 TIMING = ("date", "time", "start_date", "start_time")
 _DATE, _TIME, _START, _START_TIME = (pl.col(f"__{name}") for name in TIMING)
@@ -44,7 +48,9 @@ def _in_stays(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
     rows = rows.with_columns(__start_date=pl.when(max(PLACEHOLDERS) < _START).then(_START))
     if not fields.columns.has("end_date"):
         other, has_no_end = pl.col("__other"), _DATE.is_null() & _START.is_not_null()
-        is_undated = ~(other > _START).fill_null(False) if fields.columns.has("setting") else other.is_null()
+        # A stay's first day of service does not say that it has ended.
+        is_first = fields.columns.has("setting") and not is_last_day(fields.columns.roles.get("fallback_date", ""))
+        is_undated = ~(other > _START).fill_null(False) if is_first else other.is_null()
         is_open = _is_open(fields, rows, has_no_end & is_undated)
         return rows.with_columns(__date=pl.when(is_open).then(LAST_DAY).otherwise(pl.coalesce(_DATE, other, _START)))
     end, end_time = pl.col("__end"), pl.col("__end_time")
@@ -95,3 +101,30 @@ def with_timing(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:
         "__start_time": is_timed("start_date") or (is_moved and is_timed("date")),
     }
     return rows.drop(name for name, is_there in can_have.items() if not is_there)
+
+
+def _hours_from_utc(tables: Sequence[Fields], roles: Sequence[str]) -> dict[float, str]:
+    """The time zones that columns with times of day state, each with a column that states it."""
+    found = {}
+    for fields, role in product(tables, roles):
+        if fields.time(role) is None:
+            continue
+        kind = fields.kind(role)
+        if isinstance(kind, pl.Datetime) and kind.time_zone:
+            winter = pl.Series([dt.datetime(2020, 1, 15)]).dt.replace_time_zone(kind.time_zone)
+            found[winter.dt.base_utc_offset().dt.total_minutes().item() / 60] = fields.where(role)
+        elif kind == pl.String:
+            zones = fields.spelled(role).str.extract(r":\d\d[\d.]*\s*(Z|UTC|[+-]\d\d)[:\d]*\s*$").drop_nulls().unique()
+            found |= {0 if zone.isalpha() else float(zone): fields.where(role) for zone in zones}
+    return found
+
+
+def check_zones(tables: Sequence[Fields]) -> None:
+    """Times are compared as they are written. Summer time aside, that needs one zone."""
+    asked = _hours_from_utc(tables, ["index_date", "prediction_time"])
+    for hours, where in (_hours_from_utc(tables, ROW_DATES) if asked else {}).items():
+        if all(abs(hours - other) > 1 for other in asked):
+            raise InputError(
+                f"{where} has times at {hours:+g} hours from UTC, and the index times are at {min(asked):+g}. Later "
+                "events could pass for earlier ones. Give both in one time zone."
+            )

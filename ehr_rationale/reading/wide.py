@@ -12,7 +12,7 @@ from ehr_rationale.reading.plan.stated import Stated
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.tables import ROW, Table
 
-PRESSURE = r"^(?<systolic>\d{2,3}) ?/ ?(?<diastolic>\d{2,3})$"
+_PRESSURE, _OF_PRESSURE = r"^(\d{2,3}) ?/ ?(\d{2,3})(?: ?mm ?Hg)?$", r"(?i)bp|pressure|85354-9|55284-4"
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _CODE, _VALUE, _UNIT, _IS_EXTRA = "derived_test", "derived_value", "derived_unit", "derived_is_extra"
 
@@ -27,22 +27,43 @@ def unit_column(table: Table, test: str) -> str | None:
     return table.column(f"{test}_unit") or table.column(f"{test}_units")
 
 
-def _tests(table: Table, name: str, top: pl.DataFrame, are_numbers: bool) -> list[_Test]:
-    """A blood pressure is written as 120/80, and makes two."""
+def _test(table: Table, name: str, are_numbers: bool) -> _Test:
     named = _UNIT_IN_NAME.fullmatch(name.strip())
     code, unit = (named[1], pl.lit(named[2])) if named else (name.strip(), None)
     if column := unit_column(table, name):
         unit = pl.col(column).cast(pl.String)
     if are_numbers:
-        return [_Test(code, pl.col(name).cast(pl.Float64).fill_nan(None), unit)]
+        return _Test(code, pl.col(name).cast(pl.Float64).fill_nan(None), unit)
     text = pl.col(name).cast(pl.String).str.strip_chars()
-    if top.select(text.str.contains(PRESSURE).any()).item():
-        parts = enumerate(("systolic", "diastolic"), 1)
-        return [_Test(f"{code}, {part}", text.str.extract(PRESSURE, group), unit) for group, part in parts]
-    return [_Test(code, pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text), unit)]
+    return _Test(code, pl.when(~text.str.to_lowercase().is_in(MISSING)).then(text), unit)
 
 
-def lengthened(stated: Stated, scratch: Scratch) -> Stated:
+def _with_pressures_apart(stated: Stated, scratch: Scratch) -> Stated:
+    """A blood pressure is written as 120/80, and makes two readings."""
+    table, columns = stated.table, stated.columns
+    if (
+        not columns.has("value")
+        or not columns.codes
+        or table.frame.collect_schema()[columns.roles["value"]] != pl.String
+    ):
+        return stated
+    rows, code, value = table.held(columns.used(), scratch), columns.codes[-1].name, columns.roles["value"]
+    name, written = pl.col(code).cast(pl.String), pl.col(value).str.strip_chars()
+    is_pressure = (name.str.contains(_OF_PRESSURE) & written.str.contains(_PRESSURE)).fill_null(False)
+    if rows.select(is_pressure.any()).collect(engine="streaming").item():
+        is_extra = pl.col(_IS_EXTRA) if columns.has("is_extra") else pl.lit(False)
+        parts = [
+            rows.filter(is_pressure).with_columns(
+                name + f", {part}", written.str.extract(_PRESSURE, group), (is_extra | (group > 1)).alias(_IS_EXTRA)
+            )
+            for group, part in enumerate(("systolic", "diastolic"), 1)
+        ]
+        rows = pl.concat([rows.filter(~is_pressure).with_columns(name, is_extra.alias(_IS_EXTRA)), *parts])
+        columns = replace(columns, roles=columns.roles | {"is_extra": _IS_EXTRA})
+    return replace(stated, table=replace(table, frame=rows, is_parsed=True), columns=columns)
+
+
+def _melted(stated: Stated, scratch: Scratch) -> Stated:
     """One of each row's readings, or its codes, stands for the row. The others are marked `is_extra`."""
     table, columns = stated.table, stated.columns
     names = [column.name for column in columns.codes if column.kind == READING]
@@ -50,10 +71,8 @@ def lengthened(stated: Stated, scratch: Scratch) -> Stated:
     if not names:
         return stated
     rows = table.held({*columns.used(), *filter(None, (unit_column(table, name) for name in names))}, scratch)
-    top = rows.head(2_000).collect()
-    are_numbers = all(top.schema[name].is_numeric() for name in names)
-    found = (test for name in names for test in _tests(table, name, top, are_numbers))
-    tests = {f"__{number}": test for number, test in enumerate(found)}
+    are_numbers = all(kind.is_numeric() for kind in rows.select(names).collect_schema().dtypes())
+    tests = {f"__{number}": _test(table, name, are_numbers) for number, name in enumerate(names)}
     first = pl.coalesce(pl.when(pl.col(place).is_not_null()).then(pl.lit(place)) for place in tests)
     has_codes = pl.any_horizontal(False, *(pl.col(column.name).is_not_null() for column in codes))
     rows = rows.with_columns(test.value.alias(place) for place, test in tests.items())
@@ -81,3 +100,7 @@ def lengthened(stated: Stated, scratch: Scratch) -> Stated:
         table=replace(table, frame=frame, is_parsed=False, is_large=True, separator=None),
         columns=replace(columns, roles=roles, codes=[*codes, CodeColumn(_CODE, MEASUREMENT, system)]),
     )
+
+
+def lengthened(stated: Stated, scratch: Scratch) -> Stated:
+    return _with_pressures_apart(_melted(stated, scratch), scratch)

@@ -76,6 +76,8 @@ def test_an_end_date_closes_a_bill_but_not_an_illness(write, caplog):
     assert "admission" not in caplog.text
     prepare(write(f"{header} 1,0,2020-03-18,J96.00,,38000200"))
     assert "by admission" in caplog.text
+    with pytest.raises(InputError, match="by admission"):
+        prepare("claims.csv", index_date="2020-03-20")
 
 
 def test_diagnoses_in_other_tables_stay_diagnoses(write):

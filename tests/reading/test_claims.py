@@ -55,6 +55,9 @@ def test_a_line_that_may_have_been_reversed_is_reported(write, caplog, code, opt
     [
         ("claim_status", "PAID", "DENIED"),
         ("state", "Paid", "Reversed"),
+        ("pay_status", "P", "D"),
+        ("status", "final-paid", "final-denied"),
+        ("claim_frequency_code", "1", "8"),
         ("verification", "confirmed", "refuted"),
         ("diagnosis_certainty", "Confirmed", "Suspected"),
         ("dx_type", "final", "admitting"),
@@ -81,7 +84,14 @@ def test_a_row_that_is_not_true_is_left_out_and_counted(write, column, true, unt
 
 @pytest.mark.parametrize(
     ("column", "cell"),
-    [("smoking", "denied"), ("admission_type", "planned"), ("status", "pending"), ("status", "not_denied")],
+    [
+        ("smoking", "denied"),
+        ("admission_type", "planned"),
+        ("status", "pending"),
+        ("status", "not_denied"),
+        ("status", "plan_paid"),
+        ("remark", "colostomy_reversal"),
+    ],
 )
 def test_a_word_about_something_else_leaves_a_row_true(write, column, cell):
     assert codes(prepare(write(f"patient_id,code,{column} a,I10,{cell}"))) == ["I10"]

@@ -31,9 +31,9 @@ def test_an_impossible_death_is_not_alive(write, death):
 
 
 @pytest.mark.parametrize("text", ["patient_id,deceased a,N b,Y", "patient_id,death_year a, b,2019"])
-def test_deaths_without_a_day_are_reported(write, caplog, text):
-    prepare(write(CLAIMS), patients=write(text, "people.csv"), **STUDY)
-    assert "everyone counts as alive" in caplog.text
+def test_someone_who_died_on_an_unknown_day_is_no_control(write, text):
+    found = prepare(write(CLAIMS), patients=write(text, "people.csv"), **STUDY)
+    assert set(found.cohort["patient_id"]) == {"a"}
 
 
 @pytest.mark.parametrize("born", ["1950", "1950-03", "1950-03-20"])
@@ -83,13 +83,21 @@ def test_ids_spelled_two_ways_in_one_file_are_two_people(write, caplog):
 
 @pytest.mark.parametrize(
     ("column", "one", "other"),
-    [("member_seq", "01", "02"), ("DEP_NBR", "0", "1"), ("sex", "F", "M"), ("dob", "1950-01-20", "1990-01-20")],
+    [("sex", "F", "M"), ("dob", "1950-01-20", "1990-01-20")],
 )
 def test_a_family_under_one_id_is_reported(write, caplog, column, one, other):
     prepare(write(f"subscriber,{column},code 1,{one},I10 2,{other},N400"), id_column="subscriber")
     assert not caplog.text
     prepare(write(f"subscriber,{column},code 1,{one},I10 1,{other},N400"), id_column="subscriber")
     assert "histories are merged" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["member_seq", "DEP_NBR"])
+def test_a_family_under_one_id_is_refused_until_its_numbers_join_the_id(write, column):
+    path = write(f"member_id,{column},code 1,01,I10 1,02,N400")
+    with pytest.raises(InputError, match=f"--column dependant={column}"):
+        prepare(path)
+    assert prepare(path, column=f"dependant={column}").cohort["patient_id"].to_list() == ["1-1", "1-2"]
 
 
 def test_the_claims_give_a_two_digit_birth_year_its_century(write):

@@ -4,7 +4,7 @@ import datetime as dt
 
 import pytest
 
-from ehr_rationale import plan, prepare
+from ehr_rationale import InputError, plan, prepare
 from tests.layouts.cohorts import rows
 from tests.reading.test_plan import STUDY, codes, labels
 from tests.reading.test_values import dates_in
@@ -81,3 +81,10 @@ def test_a_plan_of_the_first_kind_opens_and_keeps_its_edits(write):
     assert rows(prepare(path, plan={"tables": [entry]}), "code", "date", "value", "label") == [
         ("50912", "2150-01-15", 1.2, 1)
     ]
+
+
+def test_times_in_two_zones_are_not_compared(write):
+    header = "patient_id,code,date,index_date"
+    with pytest.raises(InputError, match="one time zone"):
+        prepare(write(f"{header} a,I10,2020-01-14T09:00:00-08:00,2020-01-14T12:00:00Z"))
+    assert codes(prepare(write(f"{header} a,I10,2020-01-14T09:00:00-05:00,2020-07-14T12:00:00-04:00"))) == ["I10"]

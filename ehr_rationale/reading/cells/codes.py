@@ -168,7 +168,7 @@ def identify_cells(
     codes = [_code(system or place(part), part.text) for part, system in zip(parts, settled, strict=True)]
     completed = code_cells.completed_ndcs({code for system, code in codes if system == NDC})
     codes = [(system, completed.get(code, code) if system == NDC else code) for system, code in codes]
-    warn_of_doubts(parts, codes, where)
+    warn_of_doubts(parts, codes, where, is_insisted=bool(given))
     cells: list[list[tuple[str, str, bool]]] = [[] for _ in spellings]
     for entry, code in zip(entries, codes, strict=True):
         if (*code, entry.is_alias) not in cells[entry.cell]:

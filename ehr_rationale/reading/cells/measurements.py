@@ -33,7 +33,7 @@ _WITH_COMMA = r"^[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?
 # An answer is a few words, a titre or a range. Anything longer is a note, and may name someone.
 _ANSWER = r"^(\p{L}[\p{L}.'/+-]{0,24}( [\p{L}(][\p{L}.'/()+-]*){0,4}( ?\d?\+)?|\++|\(?[+-]\)|[<>]?1:\d+|\d+ ?- ?\d+)$"
 _NO_ANSWER = (
-    r"(?i)^(#.*|-?inf(inity)?|\?|unk(nown)?|missing|refused|pending|error|invalid|qns|tnp|done|text|h[ae]+moly.*|clot.*"
+    r"(?i)^(#.*|-?inf(inity)?|\?|unk(nown)?|missing|refused|pending|error|invalid|ni|un|ot|qns|tnp|done|text|h[ae]+moly.*|clot.*"
     r"|cancel.*|reject.*|insufficient.*|unable .*|see .*|comment.*|specimen .*|sample .*|test not .*|quantity not .*"
     r"|no (result|answer|value|sample|specimen)|not (done|performed|tested|available|applicable|recorded|reported"
     r"|measured|known|stated|asked|answered|calculated|given))$"
@@ -73,7 +73,8 @@ def _parts(text: pl.Series) -> pl.DataFrame:
 
 
 def comparators(spelled: pl.Series, where: str) -> pl.Series:
-    return tidy(spelled, where).str.to_lowercase().replace_strict(_COMPARATORS, default=None, return_dtype=COMPARATOR)
+    signs = _COMPARATORS | {"l": "<", "g": ">"}  # i2b2's
+    return tidy(spelled, where).str.to_lowercase().replace_strict(signs, default=None, return_dtype=COMPARATOR)
 
 
 def _answers(text: pl.Series) -> pl.Series:

@@ -11,18 +11,20 @@ _WITHDRAWN = (
     r"|retracted"
 )
 _UNTRUE = (
-    rf"{_WITHDRAWN}|reject|reverse|cancel|cancellation|(in )?error|erroneous|deleted?|superseded|replaced|rewritten"
+    r"reject|reverse|cancel|cancellation|(in )?error|erroneous|deleted?|superseded|replaced|rewritten"
     r"|duplicate|r o|suspected|possible|probable|differential|provisional|unconfirmed|working|admitting|referral"
-    r"|negated|absent|excluded|family history|plan(ned)?|scheduled|future|propos(al|ed)|intended|draft|preparation"
-    r"|option|refused|declined|held|missed|no ?show|not ?(done|given|taken|administered|performed|paid|confirmed)"
+    r"|negated|absent|excluded|family history|planned|scheduled|future|propos(al|ed)|intended|draft|preparation"
+    r"|refused|declined|held|missed|no ?show|not ?(done|given|taken|administered|performed|paid|confirmed)"
 )
 _ABOUT = "(?:is|was|claim|clm|line|order|drugorder|record|row|rx|fill|dx|diagnosis|result|mh|cm|ae|pr)*"
 _FLAG = "(?:flag|flg|ind|indicator|yn|reason|rsn|code|cd|date|dt|at|on)*"
+_FREQUENCY = "(claim|bill) freq(uency)?( type)?( code)?"  # in which 8 voids an earlier bill
 _STATUS = (
     r"((claim|line|order|record|row|result|pay|payment|paid|adjudication|diagnosis|condition|problem|procedure|fill|rx"
     r"|transaction|lab|test|med|medication|encounter|visit|appointment|verification|mar|dispense) ?)*"
     r"(status|stat|verification|certainty|intent|action|assertion) ?(code|name|description|category|text|type)?"
     r"|transaction type|(diagnosis|condition) (type|source|qualifier|modifier)"
+    f"|{_FREQUENCY}"
 )
 _NO = ("0", "n", "no", "false", "none")
 
@@ -52,12 +54,12 @@ def sign_in(column: str) -> Sign | None:
     return next(named, Sign.WORD if re.fullmatch(_STATUS, phrase(column)) else None)
 
 
-def _starts_with(words: str, status: str) -> bool:
-    return bool(re.match(rf"((claim|line|order|\w|\d+) )?({words})\b", re.sub(r"[\W_]+", " ", status.lower()).strip()))
+def _words(status: str) -> str:
+    return re.sub(r"[\W_]+", " ", status.lower()).strip()
 
 
 def is_withdrawn(status: str) -> bool:
-    return _starts_with(_WITHDRAWN, status)
+    return bool(re.fullmatch(f"(claim )?({_WITHDRAWN})", _words(status)))
 
 
 def is_untrue(column: str, cell: str, cells: list[str], is_result: bool) -> bool:
@@ -68,5 +70,11 @@ def is_untrue(column: str, cell: str, cells: list[str], is_result: bool) -> bool
             return not is_no and not re.match(r"paid|approved|not ", cell)
         case Sign.NO:
             return is_no and (cell != "f" or "final" not in column.lower())
-    is_admitting = cell == "ad" and phrase(column) == "diagnosis source"
-    return is_admitting or _starts_with(_UNTRUE if is_result else f"{_UNTRUE}|prelim(inary)?", cell)
+    if re.fullmatch(_FREQUENCY, phrase(column)):
+        return cell == "8"
+    if len(cell) < 3:  # PCORnet's admitting diagnosis; or denied, reversed and void, beside P for paid
+        return cell == "ad" if phrase(column) == "diagnosis source" else cell in ("d", "r", "v") and "p" in cells
+    words, doubts = _words(cell), _UNTRUE if is_result else f"{_UNTRUE}|prelim(inary)?"
+    if re.search(rf"\b(not?|non|part\w*) ({_WITHDRAWN})", words):
+        return False
+    return bool(re.search(rf"\b({_WITHDRAWN})\b|^(claim |order |\w )?({doubts})\b|^(plan|option)$", words))

@@ -41,7 +41,7 @@ POSITIONS = {
     **dict.fromkeys(["principal", "primary", "main", "p", "y", "yes", "t", "true"], "1"),
     **dict.fromkeys(["secondary", "other", "major", "s", "n", "no", "f", "false"], "2"),
 }
-_DEAD = r"^(1|y|yes|t|true|dead|deceased|died|expired)$"
+DEAD = r"^(dead|deceased|died|expired)$"
 MAX_AGE = 125
 
 
@@ -182,7 +182,7 @@ def followup_days(values: pl.Series, where: str) -> pl.Series:
 
 
 def deaths(values: pl.Series, where: str) -> pl.Series:
-    return whole(values, where).str.to_lowercase().str.contains(_DEAD)
+    return whole(values, where).str.to_lowercase().str.contains(rf"{DEAD}|^(1|y|yes|t|true|(19|20)\d\d)$")
 
 
 def setting_of(text: str) -> str | None:

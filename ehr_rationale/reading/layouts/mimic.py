@@ -11,7 +11,6 @@ from ehr_rationale.reading.sources.delivery import Delivery
 from ehr_rationale.reading.sources.files import File
 from ehr_rationale.reading.sources.tables import ROW
 from ehr_rationale.reading.utilisation import visit_events
-from ehr_rationale.reading.wide import PRESSURE
 from ehr_rationale.vocab.systems import HCPCS, ICD9CM, ICD9PROC, ICD10CM, ICD10PCS, LOINC, NDC, SOME_DRUG
 
 NAME = "MIMIC"
@@ -89,27 +88,6 @@ def _measurements(table: SpecTable) -> Stated:
     roles |= {"value": "valuenum", "text_value": "value"} if table.has("valuenum") else {"value": "value"}
     codes = [CodeColumn(str(table.column("itemid")), MEASUREMENT, ITEM)]
     return table.stated(Use.CLAIMS, roles, codes, "a result is dated when it was stored" * table.has("storetime"))
-
-
-def _clinic_measurements(table: SpecTable) -> Stated:
-    """`omr`. A blood pressure is written as 120/80, and makes two readings."""
-    name, written = table.text("result_name"), table.text("result_value")
-    is_pressure = written.str.contains(PRESSURE).fill_null(False)
-    parts = [
-        table.frame.filter(is_pressure).with_columns(
-            __code=name + f", {part}", __value=written.str.extract(PRESSURE, n)
-        )
-        for n, part in enumerate(("systolic", "diastolic"), 1)
-    ]
-    others = table.frame.filter(~is_pressure).with_columns(__code=name, __value=written)
-    roles: Roles = {
-        "patient_id": "subject_id",
-        "date": "chartdate",
-        "code": pl.col("__code"),
-        "value": pl.col("__value"),
-    }
-    readings = table.with_frame(pl.concat([others, *parts]))
-    return readings.stated(Use.CLAIMS, roles, [CodeColumn(derived("code"), MEASUREMENT, CLINIC)])
 
 
 def _prescriptions(table: SpecTable) -> tuple[Stated, pl.LazyFrame]:
@@ -198,7 +176,9 @@ def _add_codes(file: File, table: SpecTable, stays: list[pl.LazyFrame], found: F
     elif table.has("itemid"):
         found.tables.append(_measurements(table))
     elif table.has("result_name"):
-        found.tables.append(_clinic_measurements(table))
+        roles = {"patient_id": "subject_id", "date": "chartdate", "value": "result_value"}
+        codes = [CodeColumn(str(table.column("result_name")), MEASUREMENT, CLINIC)]
+        found.tables.append(table.stated(Use.CLAIMS, roles, codes))
     else:
         stated, names = _prescriptions(table)
         found.tables.append(stated)

@@ -1,10 +1,10 @@
 """OMOP's clinical tables: each row's day, setting, position and value."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from ehr_rationale.observer import log
 from ehr_rationale.reading.layouts.omop_codes import Domain
 from ehr_rationale.reading.layouts.omop_vocabulary import Vocabulary
 from ehr_rationale.reading.layouts.spec_table import Roles, SpecTable
@@ -88,11 +88,6 @@ def _dating(table: SpecTable, domain: Domain, has_visits: bool) -> Roles:
         is_long_claim = is_billed & pl.col("__first").is_null() & (end > own)
         roles["start_date"] = pl.when(is_long_claim).then(own).otherwise(visit["start_date"])
         roles["end_date"] = pl.when(is_long_claim).then(end).otherwise(visit["end_date"])
-    elif is_of_claims and not has_visits and ("inpatient" in map(_CLAIM_SETTINGS.get, kinds) or 32821 in kinds):
-        log.warning(
-            "%s dates a stay's diagnoses by admission, so a stay that spans the index date leaks them. "
-            "Give the visit_occurrence table too.", table.table.name,
-        )  # fmt: skip
     if kinds & set(_CLAIM_SETTINGS):
         claimed = pl.when(pl.col("__setting").is_null() & (domain.kind != DRUG)).then(_among(kind, _CLAIM_SETTINGS))
         roles["setting"] = pl.coalesce(visit["setting"], claimed)
@@ -150,4 +145,7 @@ def events(
     is_standardised = vocabulary.has_names and not table.reading.source_codes
     note = "codes are concept ids, or billing codes as recorded" if is_standardised else "codes are source values"
     note += "; a stay's diagnoses are dated by its last day" * has_visits
-    return table.stated(Use.CLAIMS, roles, codes, note, left_out=r".*_(id|source_value)|lot_number|sig")
+    stated = table.stated(Use.CLAIMS, roles, codes, note, left_out=r".*_(id|source_value)|lot_number|sig")
+    kinds = set(plain.sampled(plain.number("condition_type_concept_id")))
+    is_of_stays = "inpatient" in map(_CLAIM_SETTINGS.get, kinds) or 32821 in kinds
+    return replace(stated, is_dated_by_admission=is_of_stays and "end_date" not in roles)

@@ -138,6 +138,7 @@ def as_chosen(stated: Stated, reading: Reading, entry: PlannedTable | None) -> S
         return replace(stated, use=use, columns=Columns(roles))
     if chosen.get("status", "") is None or (chosen.get("status") and reading.drop_status):
         roles = {role: column for role, column in roles.items() if not role.startswith(STATUS)}
+    stated = replace(stated, is_dated_by_admission=stated.is_dated_by_admission and "date" not in chosen)
     if "date" in chosen and "fallback_date" not in chosen:
         roles.pop("fallback_date", None)
     codes = [column for column in columns.codes if column.name not in (chosen.get(role) for role in ROLES)]

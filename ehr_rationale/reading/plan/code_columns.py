@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 
 from ehr_rationale.reading.plan.columns import DIAGNOSIS, DRUG, MEASUREMENT, PROCEDURE, CodeColumn
-from ehr_rationale.reading.plan.names import phrase, simplified
+from ehr_rationale.reading.plan.names import DEATH_FILES, phrase, simplified
 from ehr_rationale.reading.plan.sample import Sample
 from ehr_rationale.reading.sources.tables import Table
 from ehr_rationale.schema import MAX_COLUMNS
@@ -61,7 +62,9 @@ def hints_at_codes(column: str) -> bool:
     """Whether a name speaks of procedures, drugs or another kind of code that values alone cannot show."""
     words = phrase(column)
     is_hinted = any(re.search(pattern, words) for pattern, _, _ in _HINTS) or re.search("snomed|rxnorm|atc\\b", words)
-    return bool(is_hinted) and not re.search(r"date|time|amount|cost|charge|paid|count|value|qty|quantity", words)
+    return bool(is_hinted) and not re.search(
+        r"date|time|amount|cost|charge|paid|count|value|qty|quantity|lab id", words
+    )
 
 
 def is_named_for_codes(column: str) -> bool:
@@ -137,13 +140,15 @@ def named_things(table: Table, sample: Sample, taken: Collection[str], kind: str
     return [CodeColumn(name, kind) for name in named[:1] if not sample.is_flag(name)]
 
 
-def causes_of_death(table: Table, sample: Sample, columns: Collection[str]) -> list[CodeColumn]:
-    """They can be an outcome, and are in no history."""
+def causes_of_death(table: Table, sample: Sample, columns: Collection[str], takes_any: bool = True) -> list[CodeColumn]:
+    """They can be an outcome, and are in no history. With `takes_any`, so are all codes in a file named for deaths."""
     named = table.names.matching(f"{_CAUSE_OF_DEATH}|(underlying )?cause( code| source value)?|ucod")
-    named = [name for name in named if name in columns]
+    if takes_any and re.search(DEATH_FILES, Path(table.name).name):
+        named += filter(_by_name, table.header)
+    named = [name for name in dict.fromkeys(named) if name in columns]
     if not any(sample.mostly(name, r"[A-Z]\d\d.*") or sample.holds_codes(name) for name in named):
         return []
-    is_first = [not re.search(r"contributing|immediate|\d", phrase(name)) for name in named]
+    is_first = [not re.search(r"contributing|immediate|(?<!icd) \d+$", phrase(name)) for name in named]
     return [CodeColumn(name, position=2 - first, is_alias=True) for name, first in zip(named, is_first, strict=True)]
 
 

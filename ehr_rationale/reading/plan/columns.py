@@ -25,7 +25,7 @@ ROW_ROLES = (
     "system", "status", "value", "text_value", "comparator", "unit", "setting", "position", "description", "cost",
     "claim_id", "key", "is_extra",
 )  # fmt: skip
-ROLES = ("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES, *ROW_ROLES)
+ROLES = ("patient_id", "dependant", *PERSON_ROLES, *ENROLMENT_ROLES, *ROW_ROLES)
 # A time of day in a column of its own.
 CLOCKS = {
     "date": "time", "start_date": "start_time", "end_date": "end_time", "reported": "reported_time",

@@ -28,6 +28,7 @@ from ehr_rationale.reading.plan.columns import (
 from ehr_rationale.reading.plan.measured import are_tests, tests_in
 from ehr_rationale.reading.plan.names import (
     CARE_ID,
+    DEATH_FILES,
     ENROLMENT_FILES,
     is_admission,
     is_first_day,
@@ -41,18 +42,20 @@ from ehr_rationale.reading.plan.stated import Stated, Use
 from ehr_rationale.reading.sources.faults import naming
 from ehr_rationale.reading.sources.tables import Table
 from ehr_rationale.settings.reading import Reading
+from ehr_rationale.vocab.systems import OTHER
 
 USUAL_GROUPS = ("race", "ethnicity", "region", "site")
+_MOST_STATUSES = 12
 MAX_GROUP_VALUES, MAX_GROUP_LENGTH = 20, 100
 # These take more than a name.
-_DECIDED_APART = ("status", "fallback_date", "end_date", "claim_id", "cost", "key", "is_extra")
+_DECIDED_APART = ("status", "fallback_date", "end_date", "claim_id", "cost", "key", "is_extra", "dependant")
 # A role that means nothing without one of these.
 _NEEDS = {
     **{clock: (dated,) for dated, clock in CLOCKS.items()},
     **dict.fromkeys(["unit", "comparator"], ("value", "text_value")),
     "start_date": ("date",), "reported": ("date",), "event": ("followup_days",), "year": ("months",),
 }  # fmt: skip
-_DEATH_FILES = r"(?i)death|mortality"
+_OLD_ID = "old|retired|former|merged( start)?"
 _MONTH = "((enrolment|patient) )?((year|yr) ?)?(month|mo|mth|ym|yyyymm|period)( (id|year|date))?"
 _COVERED = r".*\b(enrolment|enrolled|eligible|covered|active|medical|med|status|flag|ind)\b.*"
 # A patient may deny these, and the row is true all the same.
@@ -101,7 +104,7 @@ class _Guess:
         dates = self.candidates("date")
         if is_by_offset:
             offsets = self.table.names.matching(
-                r"(?!.*(stop|end|discharge|order|admit\b)).*offset|.*(minute|hour|day)s?"
+                r"(?!.*(stop|end|discharge|order|admit|admission)).*offset|.*(minute|hour|day)s?"
             )
             self.offer("reported", [name for name in offsets if "revised" in name.lower()])
             dates = [name for name in offsets if name not in self.roles.values()]
@@ -128,8 +131,9 @@ class _Guess:
         free = [name for name in free if sign_in(name) != Sign.AMOUNT or not self.sample.holds_dates(name)]
         found = status_roles(free, "value" in self.roles, is_first="status" not in self.roles)
         for name in free:
+            cells = self.sample.distinct(name)
             is_open = name not in found.values() and not re.search(_OF_THE_PATIENT, phrase(name))
-            if is_open and any(is_withdrawn(cell) and len(cell) < 25 for cell in self.sample.distinct(name)):
+            if is_open and len(cells) <= _MOST_STATUSES and any(map(is_withdrawn, cells)):
                 found["status" if "status" not in {*found, *self.roles} else STATUS + name] = name
         self.roles |= found
 
@@ -143,10 +147,17 @@ class _Guess:
         named = [*self.table.names.matching(re.escape(twin)), *filter(is_first_day, self.table.header)]
         return [name for name in named if name not in taken and self.sample.allows("start_date", name)]
 
-    def as_claims(self, reading: Reading) -> None:
+    def as_claims(self, reading: Reading, is_header: bool) -> None:
         self._date_claims(is_by_offset=(reading.date_format or "").lower() in OFFSETS)
+        if is_header:  # a visit's start and end need no other name
+            self.offer(
+                "date",
+                self.table.names.matching("end( date| time)?") + self.table.names.matching("start( date| time)?"),
+            )
+            self.offer("end_date", [] if is_last_day(self.roles.get("date", "end")) else self.candidates("end_date"))
         self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
         self.offer("start_date", self._first_days())
+        self.offer("start_date", [self.roles["date"]] if is_header and "end_date" in self.roles else [])
         self.offer("system", [name for name in self.table.header if self._names_systems(name)])
         self.offer("cost", self.candidates("cost") if reading.utilisation else [])
         self._statuses()
@@ -169,13 +180,10 @@ class _Guess:
     def as_people(self, is_enrolment: bool) -> None:
         self.assign(("patient_id", *PERSON_ROLES, *ENROLMENT_ROLES))
         if "patient_id" not in self.roles:  # a table of merged ids
-            self.offer(
-                "patient_id", self.table.names.matching("(old|retired|merged|merged start|former)( patient)? id")
-            )
-            self.offer(
-                "merged_into", self.table.names.matching("(new|current)( patient)? id") * ("patient_id" in self.roles)
-            )
-        is_of_deaths = re.search(_DEATH_FILES, Path(self.table.name).name)
+            old, new = (self.table.names.matching(f"({words})( patient)? id") for words in (_OLD_ID, "new|current"))
+            self.offer("patient_id", old)
+            self.offer("merged_into", new if old else [])
+        is_of_deaths = re.search(DEATH_FILES, Path(self.table.name).name)
         if is_of_deaths and self.roles.keys().isdisjoint({"label", "index_date", "prediction_time"}):
             self.offer("death", [name for name in self.candidates("date") if phrase(name) == "date"])
         if is_enrolment:
@@ -267,11 +275,11 @@ def _codes(table: Table, sample: Sample, reading: Reading, roles: dict[str, str]
 
 
 def _claims_columns(
-    table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None], is_alone: bool
+    table: Table, sample: Sample, reading: Reading, chosen: Mapping[str, str | None], use: Use | None, is_alone: bool
 ) -> Columns:
     named_codes = [column for name in reading.code_columns if "*" not in name and (column := table.column(name))]
     found = _Guess(table, sample, chosen, named_codes)
-    found.as_claims(reading)
+    found.as_claims(reading, use == Use.HEADER)
     found.add_groups(USUAL_GROUPS)
     codes = _codes(table, sample, reading, found.roles, is_alone)
     is_wide = any(column.kind == READING for column in codes)
@@ -283,7 +291,23 @@ def _claims_columns(
             "description", [name for name in titles if name not in found.roles.values() and sample.is_prose(name)]
         )
     roles = {role: name for role, name in found.roles.items() if name not in (column.name for column in codes)}
+    numbered = [column.name for column in codes if sample.mostly(column.name, r"\d{3,5}")]
+    if "value" in roles and "system" not in roles and not reading.code_system and not sample.has_blanks(roles["value"]):
+        # Test 250 is no diabetes.
+        codes = [c._replace(system=OTHER) if c.name in numbered and phrase(c.name) == "code" else c for c in codes]
     return Columns(roles, with_system_column(codes, roles.get("system")), reading.drop_status)
+
+
+def _is_of_people(table: Table, sample: Sample, columns: Columns, is_alone: bool) -> bool:
+    """Whether what would pass for codes or tests are causes of death, or the numbers in a table of enrolment."""
+    name = Path(table.name).name
+    codes = {column.name for column in columns.codes if column.kind != READING}
+    if not codes and (re.search(ENROLMENT_FILES, name) or re.search(DEATH_FILES, name)) and not is_alone:
+        return True
+    is_of_deaths = columns.has("death") or re.search(DEATH_FILES, name)
+    takes_any = columns.has("death") and not (columns.has("date") or columns.has("label") or is_alone)
+    causes = {column.name for column in coding.causes_of_death(table, sample, table.header, takes_any)}
+    return bool(is_of_deaths and codes) and codes <= causes
 
 
 def has_header(table: Table, reading: Reading) -> bool:
@@ -298,22 +322,13 @@ def guess(
     """`use` is known where the user or the plan gave it. A table `is_alone` where no other has any events."""
     sample, chosen = sample or Sample(table), chosen_roles(table, reading)
     if use in (None, Use.CLAIMS, Use.HEADER):
-        columns = _claims_columns(table, sample, reading, chosen, is_alone)
-        is_enrolment = re.search(ENROLMENT_FILES, Path(table.name).name) and all(
-            c.kind == READING for c in columns.codes
-        )
-        causes = {column.name for column in coding.causes_of_death(table, sample, table.header)}
-        is_of_deaths = columns.has("death") or re.search(_DEATH_FILES, Path(table.name).name)
-        codes = [column for column in columns.codes if not (is_of_deaths and column.name in causes)]
-        if use or (codes and not is_enrolment and not (is_of_deaths and causes and codes[0].kind == READING)):
+        columns = _claims_columns(table, sample, reading, chosen, use, is_alone)
+        if use or (columns.codes and not _is_of_people(table, sample, columns, is_alone)):
             return Stated(table, use or Use.CLAIMS, columns)
     found = _Guess(table, sample, {role: name for role, name in chosen.items() if not is_row_role(role)}, ())
     found.as_people(is_enrolment=use == Use.ENROLMENT)
-    found.add_groups(
-        _spare_groups(table, sample, [name for role, name in found.roles.items() if role != "site"])
-        if use == Use.PATIENTS
-        else USUAL_GROUPS
-    )
+    used = [name for role, name in found.roles.items() if role != "site"]
+    found.add_groups(_spare_groups(table, sample, used) if use == Use.PATIENTS else USUAL_GROUPS)
     columns = Columns(found.roles)
     says_something = columns.is_enrolment or any(
         role in _FACTS or role in chosen for role in {*found.roles} - {"patient_id"}

@@ -24,12 +24,12 @@ class Link(NamedTuple):
 
 
 def _keys(lines: Stated) -> list[str]:
-    """Lines with no patient may hang on any id."""
+    """Lines with no patient may hang on any column, ids first."""
     if lines.columns.has("key"):
         return [lines.columns.roles["key"]]
     names, used = lines.table.names, lines.columns.used()
-    others = [] if lines.columns.has("patient_id") else names.matching(r".*id|claim|encounter|visit")
-    return [*names.matching(CARE_ID), *(name for name in others if name not in used)]
+    others = [] if lines.columns.has("patient_id") else [*names.matching(".*id"), *lines.table.header]
+    return [*names.matching(CARE_ID), *(name for name in others if name not in used and phrase(name))]
 
 
 def _counterpart(key: str, header: Candidate) -> str | None:
@@ -46,8 +46,11 @@ def _has_stays(header: Columns) -> bool:
 
 
 def _is_of_use(lines: Columns, header: Candidate, key: str) -> bool:
-    """Whether lines that have their own patient gain from it. Other lines of the same claims are no header."""
+    """Whether the lines gain from it. Other lines of the same claims are no header."""
     columns, keys = header.columns, (key, header.columns.roles["patient_id"])
+    if not lines.has("patient_id"):
+        is_unique = not header.sample.repeats(key) and not header.sample.holds_dates(key) and key not in columns.used()
+        return is_unique or bool(re.search("id$|claim|encounter|visit", phrase(key)))
     if not lines.has("date"):
         return columns.has("date") and not header.sample.varies_within(columns.roles["date"], *keys)
     if header.sample.repeats(*keys) and (columns.codes or not _has_stays(columns)):
@@ -68,8 +71,7 @@ def link(lines: Stated, candidates: Sequence[Candidate]) -> Link | None:
         (key, column, header)
         for key in _keys(lines)
         for header in others
-        if (column := _counterpart(key, header))
-        and (own.has("key") or not own.has("patient_id") or _is_of_use(own, header, column))
+        if (column := _counterpart(key, header)) and (own.has("key") or _is_of_use(own, header, column))
     ]
 
     def rank(option: tuple[str, str, Candidate]) -> tuple[bool, ...]:

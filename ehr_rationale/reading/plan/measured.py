@@ -14,6 +14,10 @@ _OF_CODES = (
     r"code|diagnos|icd|condition|cause|reason|problem|concept|item|procedure|drug|drg|cpt|hcpcs|ndc|snomed|loinc|rx"
     r"|\b(id|dx\w*|event|type|category|term|test)\b"
 )
+_USUAL_TESTS = (
+    r"(bmi|weight|height|pulse|heart rate|[sd]?bp|systolic|diastolic|temp(erature)?|spo|glucose|hba|creatinine|egfr"
+    r"|ha?emoglobin|cholesterol|ldl|sodium|potassium)\b"
+)
 # Ids, money, bookkeeping, and whatever may tell what happened later.
 _NO_TEST = (
     r"^$|^unnamed|id$|^(sno|x|index)$|\b(id|mrn|npi|code|seq|line|row|rank|version|system|unit|type|fold|zip\w*|phone"
@@ -26,6 +30,10 @@ _NO_TEST = (
 
 def _are_values(sample: Sample, column: str) -> bool:
     return sample.mostly(column, _VALUE) and not re.search(_OF_CODES, phrase(column))
+
+
+def is_usual_test(sample: Sample, column: str) -> bool:
+    return bool(re.match(_USUAL_TESTS, phrase(column))) and sample.mostly(column, _VALUE)
 
 
 def are_tests(table: Table, sample: Sample, asked: list[str], system: str | None) -> list[str]:

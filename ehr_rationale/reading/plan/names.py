@@ -26,6 +26,7 @@ _USUAL = {
     "system": "code_system icd_version code_type dx_version dxver vocabulary_id",
     "value": "value numeric_value value_as_number valuenum nval_num lbstresn vsstresn",
     "unit": "unit units valueuom unit_source_value labmeasurenamesystem lbstresu vsstresu",
+    "comparator": "comparator tval_char",
     "position": "position seq_num",
     "start": "enrolment_start observation_period_start_date",
     "end": "enrolment_end observation_period_end_date",
@@ -43,6 +44,8 @@ _SPELLED_OUT = {
     "end": "thru through to stop term termination",
     "admission": "adm admit admsn admitting admtg admtng",
     "discharge": "disch dschrg dis dsch dc",
+    "admission date": "adate",
+    "discharge date": "ddate",
     "encounter": "enc",
     "hospital": "hosp",
     "diagnosis": "dx diag dgns diagnoses",
@@ -66,7 +69,7 @@ _RUN_TOGETHER = re.compile(
 )
 _EVENT = "(claim|service|encounter|visit)"
 _ADMISSION = "(claim |hospital )?admission (date|time|date time)|date of admission"
-_DISCHARGE = "(hospital )?discharge (date|time|date time)|date of discharge"
+_DISCHARGE = "(hospital |nch patient )?discharge (date|time|date time)|date of discharge"
 _AT = "( date| time| date time| at)"
 _TEST = "((lab|test|labresult|result|obs|observation|measurement|vital|ord) )*"
 _FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
@@ -76,6 +79,7 @@ CARE_ID = (
     "(patient )?(appointment|encounter|visit|admission|hadm|hospitali[sz]ation|stay|spell|episode|claim|bill|order"
     "|prescription|rx)( occurrence| csn)? id|csn"
 )
+DEATH_FILES = r"(?i)death|mortality"
 ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
@@ -87,7 +91,7 @@ _PHRASES = {
         f"({_EVENT}|event|diagnosis|procedure|fill|dispense|lab|test|obs|observation|measurement|chart) (date|time)"
         "|date|dos",
         f"(measured|observed|performed|contact|admin|administration|procedure billed){_AT}",
-        f"(recorded|(lab )?result){_AT}",
+        f"(recorded|(lab )?(result|resulted|report|reported)){_AT}",
         _FIRST_DAY,
         "time",
     ],
@@ -98,7 +102,8 @@ _PHRASES = {
         f"({_AT}| on)?|date (of )?(result|resulted|report|reported)"
     ],
     "is_dead": [
-        "(is |patient )?death( flag| ind| indicator| yn| status)?|is dead|vital status|(patient|living) status"
+        "(is |patient )?(death|expired?)( flag| ind| indicator| yn| status| year| yr)?|year of death"
+        "|vital status|(patient|living) status"
     ],
     "site": [
         "(study |care |treating )?(site|hospital|facility|cent(er|re)|clinic|practice|institution)( id| code| name)?"
@@ -107,7 +112,7 @@ _PHRASES = {
     "birth": ["(patient )?(birth( date| on)?|date of birth|date birth|dob)"],
     "birth_year": ["(patient )?(birth|dob) (year|yr)"],
     "death": ["(patient )?(death( date| on)?|date of death|date death|dod)"],
-    "sex": ["patient (sex|gender)|(patient )?(sex|gender) code"],
+    "sex": ["patient (sex|gender)|(patient )?(sex|gender) (code|category|name|at birth)|(birth|legal) sex"],
     "system": [
         CODE_SYSTEM,
         "(code |icd |diagnosis |diagnosis code )?(system|type)( code| ind| indicator)?|icd ?v",

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ehr_rationale.reading.plan.choices import flag_for
 from ehr_rationale.reading.plan.code_columns import hints_at_codes
-from ehr_rationale.reading.plan.columns import DIAGNOSIS, NONE
+from ehr_rationale.reading.plan.columns import DIAGNOSIS, NONE, READING
+from ehr_rationale.reading.plan.measured import is_usual_test
 from ehr_rationale.reading.plan.names import (
     ENROLMENT_FILES,
     is_admission,
@@ -20,7 +21,7 @@ from ehr_rationale.reading.plan.names import (
 from ehr_rationale.reading.plan.sample import Sample, names_a_system
 from ehr_rationale.reading.plan.stated import Stated, Use
 
-MAX_NAMED = 6
+MAX_NAMED, MAX_TESTS_NAMED = 6, 100
 MAX_COLUMNS_SHOWN = 12
 _DATE_WORDS = r"date|time|\b(dos|day|start|end|ts|epoch)\b"
 _PERIOD_WORDS = r"^(?!.*\b(birth|death)\b)(.*\b(year|yr|month|period|quarter)\b.*|service|when)$"
@@ -42,8 +43,8 @@ class Stakes:
 
     makes_labels: bool
     has_index: bool
+    has_labels: bool
     lacks_index: bool  # the claims are dated, and nothing says where histories end
-    lacks_deaths: bool  # there are index dates, and no table says who was dead by then
     lacks_enrolment: bool  # the study would use it, and no table has it
 
 
@@ -62,6 +63,7 @@ class Omissions:
     def __init__(self, stated: Stated, sample: Sample, settled: Collection[str], accepted: Collection[str]) -> None:
         self._table, self._use, self._columns = stated.table, stated.use, stated.columns
         self._sample, self._settled = sample, settled
+        self._is_by_admission = stated.is_dated_by_admission
         spoken_for = {*self._columns.used(), *accepted}
         self._unused = [name for name in self._table.header if name not in spoken_for and not sample.is_empty(name)]
         self._dates = [name for name in self._unused if self._is_dates(name)]
@@ -100,16 +102,24 @@ class Omissions:
         others = dict.fromkeys([*named, *filter(self._sample.holds_ids, self._unused)])
         return [name for name in others if self._sample.repeats(name) and not re.search(_NOT_PEOPLE, phrase(name))]
 
-    def admission(self) -> str | None:
+    def _admission(self) -> str | None:
         """The column by which diagnoses are dated, if it is a stay's first day and nothing gives its last."""
         columns = self._columns
-        if columns.has("end_date") or columns.headers or not any(c.kind == DIAGNOSIS for c in columns.codes):
-            return None
-        return next(filter(is_admission, (columns.roles.get(role, "") for role in ("date", "fallback_date"))), None)
+        if self._is_by_admission:
+            return columns.roles.get("date")
+        dates = (columns.roles.get(role, "") for role in ("date", "fallback_date"))
+        return next(filter(is_admission, dates), None) if self._may_leak() else None
+
+    def _may_leak(self) -> bool:
+        """Whether it has diagnoses, whose dates were guessed, and nothing to give their stays' last days."""
+        columns = self._columns
+        has_diagnoses = any(column.kind == DIAGNOSIS for column in columns.codes) and not columns.has("value")
+        is_guessed = columns.has("date") and "date" not in self._settled
+        return has_diagnoses and is_guessed and not (columns.has("end_date") or columns.headers)
 
     def questions(self, stakes: Stakes) -> Iterator[str]:
         name, is_claims = self._table.name, self._use == Use.CLAIMS
-        undating = self._dates or (self._periods() if stakes.has_index else [])
+        undating = self._dates or (self._periods() if stakes.has_index else self._offsets() * stakes.has_labels)
         if is_claims and self._is_open("date") and undating:
             column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or undating)[0]
             doubt = f"has no known date column, but '{column}' looks like one"
@@ -126,12 +136,18 @@ class Omissions:
                 f"In {name}, '{own}' is different on every row while '{others[0]}' repeats, so it may number rows and "
                 f"not patients. Give {flag_for('patient_id', others[0])}, or {flag_for('patient_id', own)}."
             )
-        if is_claims and stakes.has_index and "date" not in self._settled and (column := self.admission()):
+        if is_claims and stakes.has_index and (column := self._admission()):
             yield (
                 f"{name} dates its codes by admission, in '{column}'. A stay's diagnoses are known only at "
                 "discharge, so one that spans the index date leaks them. Give the discharge date with --date-column or "
                 f"in a table of stays, or {flag_for('date', column)} if the codes were known on admission."
             )
+        for column in self._dependants()[:1] if self._is_open("dependant") else ():
+            doubt = (
+                f"has several values of '{column}' for one '{self._columns.roles['patient_id']}'. If that is a number "
+                "within a family, their histories would be merged"
+            )
+            yield self._ask("dependant", column, doubt)
         if stakes.lacks_index and self._is_open("index_date"):
             has_labels = not is_claims and self._columns.has("label") and not self._codes
             for column in (self._dates_worded(_INDEX_WORDS) or self._dates * has_labels)[:1]:
@@ -200,17 +216,14 @@ class Omissions:
         for column in self._dates if self._use != Use.ENROLMENT else ():
             if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
                 yield column, f"dates; {option} or --column"
+        if self._use in (Use.CLAIMS, Use.REGISTER) and "codes" not in self._settled:
+            option = "--code-columns" if self._use == Use.CLAIMS else "--covariates"
+            yield from ((name, f"measurements; {option}") for name in self._unused if is_usual_test(sample, name))
         ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
         yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
         if self._use == Use.CLAIMS and self._is_open("value"):
             named = [name for name in self._unused if re.search("result|(?<!source )value", phrase(name))]
             yield from ((name, f"results; {flag_for('value', name)}") for name in named if sample.allows("value", name))
-
-    def _undated_deaths(self) -> list[str]:
-        """Even one that is read as a group keeps nobody out of a study."""
-        read = {column for role, column in self._columns.roles.items() if not role.startswith(("group:", "is_dead"))}
-        named = [name for name in self._table.names.matching(f".*({_DEATH_WORDS}).*") if name not in read]
-        return [name for name in named if self._sample.is_flag(name) or self._sample.holds_years(name)]
 
     def _dependants(self) -> list[str]:
         """Columns that tell apart the people who share a subscriber's id."""
@@ -219,37 +232,25 @@ class Omissions:
         return [name for name in named if own is not None and self._sample.varies_within(name, own)]
 
     def _is_dated_early(self) -> bool:
-        columns = self._columns
-        is_early = self.admission() or is_first_day(columns.roles.get("date", ""))
-        is_early = is_early or (
-            is_admission(columns.roles.get("start_date", "")) and not is_last_day(columns.roles["date"])
-        )
-        has_diagnoses = any(column.kind == DIAGNOSIS for column in columns.codes) and not columns.has("value")
-        return bool(is_early) and has_diagnoses and not (columns.has("end_date") or columns.headers)
+        date, start = (self._columns.roles.get(role, "") for role in ("date", "start_date"))
+        is_in_stay = is_first_day(date) or (is_admission(start) and not is_last_day(date))
+        return bool(self._admission()) or (is_in_stay and self._may_leak())
 
-    def warnings(self, stakes: Stakes) -> Iterator[str]:
-        if "date" not in self._settled and self._columns.has("date") and self._is_dated_early():
+    def warnings(self) -> Iterator[str]:
+        if self._is_dated_early():
             yield (
                 f"{self._table.name} dates its codes by admission, or within a stay. A stay's diagnoses are known "
                 "only at discharge, so one that spans the index date leaks them. Give that date with --date-column."
             )
-        for column in self._dependants()[:1]:
+        tests = [column.name for column in self._columns.codes if column.kind == READING]
+        if tests and "codes" not in self._settled and not self._columns.has("date"):
             yield (
-                f"In {self._table.name}, one '{self._columns.roles['patient_id']}' has several values of '{column}'. "
-                "If they are members of a family, their histories are merged: join the two columns into one id."
+                f"These columns of {self._table.name} are read as measurements that were known before the outcome: "
+                f"{', '.join(tests[:MAX_TESTS_NAMED])}. If some were not, name the others with --code-columns."
             )
-        for column in self._undated_deaths()[:1] if stakes.lacks_deaths and self._is_open("death") else ():
-            yield (
-                f"{self._table.name} says in '{column}' who died, but not on which day, so everyone counts as alive at "
-                f"the index date. Give a death_date column, or {flag_for('death', NONE)} if that is so."
-            )
-        status = self._columns.roles.get("status", "") if not self._columns.dropped else ""
-        if (
-            status
-            and self._sample.is_brief(status)
-            and len(letters := self._sample.distinct(status)) > 1
-            and "source" not in phrase(status)
-        ):
+        status = None if self._columns.dropped else self._columns.roles.get("status")
+        letters = [cell for cell in self._sample.distinct(status) if cell.isalpha()] if status else []
+        if status and len(letters) > 1 and all(len(cell) == 1 for cell in letters) and "P" not in letters:
             yield (
                 f"{self._table.name} has the statuses {', '.join(letters[:MAX_NAMED])} in '{status}', and all "
                 "are kept. If one means denied, reversed or cancelled, name it with --drop-status."

@@ -235,8 +235,8 @@ class Planner:
         return Stakes(
             makes_labels=bool(design.outcome),
             has_index=has_index,
+            has_labels=any(c.has("label") for c in columns),
             lacks_index=not has_index and any(c.has("date") for c in columns),
-            lacks_deaths=has_index and not any(c.has("death") for c in columns),
             lacks_enrolment=bool(design.outcome or design.lookback) and not any(c.is_enrolment for c in columns),
         )
 
@@ -302,7 +302,7 @@ class Planner:
             drawn_on=tuple(name for name in stated.drawn_on if name not in used),
             unused=tuple(name for name in table.header if name not in used and name not in stated.drawn_on),
             notes=(stated.note,) if stated.note else (),
-            warnings=tuple(omissions.warnings(stakes)),
+            warnings=tuple(omissions.warnings()),
             questions=tuple(questions),
         )
 

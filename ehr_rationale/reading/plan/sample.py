@@ -81,6 +81,9 @@ class Sample:
     def is_empty(self, column: str) -> bool:
         return not self.distinct(column)
 
+    def has_blanks(self, column: str) -> bool:
+        return self._cells[column].count(None) > len(self._cells[column]) / 10
+
     def is_flag(self, column: str) -> bool:
         return not self.is_empty(column) and {text.lower() for text in self.distinct(column)} <= _FLAGS
 
@@ -177,7 +180,7 @@ class Sample:
             case "end_date" | "reported":
                 return not self.mostly(column, _CLOCK) and (self.holds_dates(column) or "date" in phrase(column))
             case "is_dead":
-                return self.is_flag(column) or any(re.fullmatch("dead|deceased|died|expired", text) for text in found)
+                return self.holds_years(column) or self.is_flag(column) or any(re.match(values.DEAD, t) for t in found)
             case "site":
                 return not self.is_flag(column) and not any(re.search(_OF_THE_BODY, text) for text in found)
             case "comparator":

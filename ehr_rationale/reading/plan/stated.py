@@ -22,6 +22,7 @@ class Stated:
     note: str = ""  # a rule of the layout's that a user should know
     drawn_on: tuple[str, ...] = ()  # columns with no role, from which the layout derived those that have one
     left_out: tuple[str, ...] = ()  # columns that the layout knows, and has no use for
+    is_dated_by_admission: bool = False  # it has stays' diagnoses, and nothing gives their last days
 
 
 @dataclass
