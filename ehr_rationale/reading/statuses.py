@@ -103,7 +103,7 @@ class Statuses:
         is_offset = pl.any_horizontal(False, *self._negative.values(), *self._reversing(_REVERSAL))
         is_reversal = pl.any_horizontal(is_offset, *worded)
         about = [
-            ROW,
+            pl.col(ROW),
             pl.col("__date").fill_null(FIRST_DAY).alias("day"),
             *(part.alias(name) for name, part in line.items()),
         ]

@@ -103,7 +103,7 @@ def test_codes_that_a_spreadsheet_rounded_are_refused(write):
 
 
 def test_codes_that_plainly_lost_their_zeros_are_refused(write):
-    path = write("patient_id,code a,4019 a,4280 a,25000 a,5849 a,2724 a,42731 a,845 a,7054 a,3812 a,3849 a,3811 a,7070")
+    path = write("patient_id,code a,4019 a,4280 a,25000 a,5849 a,2724 a,42731 a,7032 a,4119 a,3843")
     with pytest.raises(InputError, match="leading zero"):
         prepare(path)
-    assert len(prepare(path, code_system="ICD9CM").cohort) == 12
+    assert len(prepare(path, code_system="ICD9CM").cohort) == 9

@@ -6,7 +6,7 @@ from ehr_rationale.errors import InputError
 from ehr_rationale.observer import log
 from ehr_rationale.reading.cells.code_placing import Spelling
 from ehr_rationale.vocab.candidates import candidates
-from ehr_rationale.vocab.systems import DIAGNOSES, ICD9CM, ICD10CM, OTHER, Code
+from ehr_rationale.vocab.systems import DIAGNOSES, ICD9CM, ICD10CM, LOINC, OTHER, Code, fits
 from ehr_rationale.vocab.titles import is_listed
 
 UNKNOWN_SHARE = 0.05  # clean files have about 1%
@@ -22,8 +22,8 @@ def _commonest(spellings: Sequence[Spelling]) -> str:
 
 
 def _is_name(text: str) -> bool:
-    """Such as a lab's or a drug's, which nobody takes for an ICD code."""
-    return text[:3].isalpha() or not any(map(str.isdigit, text))
+    """Such as a lab's name or LOINC code, which nobody takes for an ICD code."""
+    return fits(LOINC, text) or text[:3].isalpha() or not any(map(str.isdigit, text))
 
 
 def _lacks_zeros(text: str) -> bool:

@@ -179,7 +179,7 @@ class DateReader:
         is_number = _SERIAL.fullmatch(text) and not _COMPACT.fullmatch(text)
         if first is None and (not is_number or (self._with_months and "%y" not in pattern)):
             first = month_of(text)
-        return first and (first, first.replace(day=calendar.monthrange(first.year, first.month)[1]))
+        return (first, first.replace(day=calendar.monthrange(first.year, first.month)[1])) if first else None
 
     def _parse(self, text: str) -> dt.datetime | None:
         if self._pattern and (day := _attempt(text, [self._pattern, re.sub(r"[T ]?%[HI].*", "", self._pattern)])):

@@ -64,6 +64,8 @@ def decimal_mark_of(spelled: pl.Series, where: str) -> str:
 
 
 def _parts(text: pl.Series) -> pl.DataFrame:
+    if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # as most are, and many times quicker
+        return text.to_frame("digits").with_columns(pl.lit(None, pl.String).alias(n) for n in ("sign", "plus", "unit"))
     text = text.str.replace("\u2212", "-", literal=True)
     text = text.str.replace_all(_GROUPING, "${1}${2}").str.replace_all(_GROUPING, "${1}${2}")
     parts = text.str.extract_groups(_RESULT).struct.unnest()
@@ -96,7 +98,9 @@ def results(spelled: pl.Series, where: str, decimal_mark: str) -> pl.DataFrame:
         value=pl.when(is_number).then(number),
         comparator=pl.when(is_number).then(comparators(parts["sign"].fill_null(parts["plus"]), where)),
         unit=pl.when(is_number).then("unit"),
-        answer=pl.when(~is_number).then(_answers(text)),
+        answer=pl.when(~is_number).then(
+            _answers(text) if parts["digits"].count() < text.count() else pl.lit(None, pl.String)
+        ),
     )
     return found.with_columns(is_unread=text.is_not_null() & found["value"].is_null() & found["answer"].is_null())
 

@@ -62,7 +62,9 @@ def tidy(values: pl.Series, where: str) -> pl.Series:
         raise InputError(
             f"{where} has a value longer than the limit of {MAX_FIELD_LENGTH:,} characters. Look for an unclosed quote."
         )
-    text = text.str.strip_chars().str.strip_chars("\u200b\ufeff").str.replace(r"""^=?"(.*)"$|^'(.*?)'?$""", "${1}${2}")
+    text = text.str.strip_chars().str.strip_chars("\u200b\ufeff")
+    if text.str.contains_any(["'", '"']).any():
+        text = text.str.replace(r"""^=?"(.*)"$|^'(.*?)'?$""", "${1}${2}")
     text = text.str.strip_chars()
     return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
 
@@ -80,7 +82,7 @@ def whole(values: pl.Series, where: str) -> pl.Series:
         if (values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
             raise InputError(f"{where} holds numbers too long to be stored exactly. Export the column as text.")
         values = values.cast(pl.Int64) if (values == values.round()).all() else values
-    return tidy(values, where).str.replace(r"^(-?\d+)\.0+$", "${1}")
+    return tidy(values, where).str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
 
 
 def levels(text: pl.Series) -> pl.Series:

@@ -126,8 +126,8 @@ def events(
     roles: Roles = {"patient_id": "person_id", "position": _position(plain, domain)}
     roles |= _dating(plain, domain, has_visits) | _values(plain, domain)
     if domain.kind == DIAGNOSIS and plain.column("condition_status_concept_id", "condition_type_concept_id"):
-        kinds = (_among(plain.number(f"condition_{name}_concept_id"), _SUSPECTED) for name in ("status", "type"))
-        roles |= {"status": pl.coalesce(kinds), "status:source": "condition_status_source_value"}
+        doubts = (_among(plain.number(f"condition_{name}_concept_id"), _SUSPECTED) for name in ("status", "type"))
+        roles |= {"status": pl.coalesce(doubts), "status:source": "condition_status_source_value"}
     table = with_visits(coded, visits if has_visits else [], coded.key("person_id"), coded.key("visit_occurrence_id"))
     if "unit" in roles:
         units = vocabulary.concepts().filter(vocabulary="UCUM").select(__id="id", __unit="code")

@@ -136,11 +136,11 @@ class Omissions:
                 f"In {name}, '{own}' is different on every row while '{others[0]}' repeats, so it may number rows and "
                 f"not patients. Give {flag_for('patient_id', others[0])}, or {flag_for('patient_id', own)}."
             )
-        if is_claims and stakes.has_index and (column := self._admission()):
+        if is_claims and stakes.has_index and (admitted := self._admission()):
             yield (
-                f"{name} dates its codes by admission, in '{column}'. A stay's diagnoses are known only at "
+                f"{name} dates its codes by admission, in '{admitted}'. A stay's diagnoses are known only at "
                 "discharge, so one that spans the index date leaks them. Give the discharge date with --date-column or "
-                f"in a table of stays, or {flag_for('date', column)} if the codes were known on admission."
+                f"in a table of stays, or {flag_for('date', admitted)} if the codes were known on admission."
             )
         for column in self._dependants()[:1] if self._is_open("dependant") else ():
             doubt = (
@@ -229,6 +229,7 @@ class Omissions:
         """Columns that tell apart the people who share a subscriber's id."""
         own = self._columns.roles.get("patient_id")
         named = [name for name in self._table.names.matching(_DEPENDANTS) if name in self._unused]
+        named = [name for name in named if self._sample.is_brief(name) or not phrase(name).endswith("id")]
         return [name for name in named if own is not None and self._sample.varies_within(name, own)]
 
     def _is_dated_early(self) -> bool:
