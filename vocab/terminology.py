@@ -58,7 +58,16 @@ class Terminology:
             parents.setdefault((system, code), []).append((parent_system, parent))
         return parents
 
+    @cached_property
+    def _remembered(self) -> dict[Code, list[Code]]:
+        return {}
+
     def _inherited(self, node: Code) -> list[Code]:
+        if node not in self._remembered:
+            self._remembered[node] = self._find_inherited(node)
+        return self._remembered[node]
+
+    def _find_inherited(self, node: Code) -> list[Code]:
         """The parents that hold for a node's descendants too. An ICD code keeps its place in ICD, whatever it is given.
 
         The OMOP concept that an ICD code maps to is its own alone: that of K92 need not cover K92.2.

@@ -57,12 +57,15 @@ class Hierarchy:
             concept_of = dict.fromkeys(members.select(KEY).iter_rows(), name) | concept_of
         return cls(terminology, spec.shares_eras, concept_of)
 
-    def path(self, system: str, code: str, unit: str) -> list[Fact]:
-        """What a recorded code is read as, and then the broader things that it is a kind of."""
+    def read_as(self, system: str, code: str, unit: str) -> Fact:
         if (concept := self.concept_of.get((system, code))) is not None:
-            return [(CONCEPT, concept, unit)]
-        node = equivalent(system, code) if self.shares_eras else (system, code)
-        return [(*node, unit), *((*above, "") for above in self.terminology.nearest_ancestors(*node))]
+            return CONCEPT, concept, unit
+        return *(equivalent(system, code) if self.shares_eras else (system, code)), unit
+
+    def path(self, *recorded: str) -> list[Fact]:
+        """What a recorded code is read as, and then the broader things that it is a kind of."""
+        system, code, unit = self.read_as(*recorded)
+        return [(system, code, unit), *((*above, "") for above in self.terminology.nearest_ancestors(system, code))]
 
 
 @dataclass(frozen=True)
@@ -123,9 +126,10 @@ class Vocabulary:
         facts: dict[Fact, int] = {}
         rows = []
         for recorded in codes.select(FACT).iter_rows():
-            own, *above = hierarchy.path(*recorded)
-            known = self._in_known_unit(*own)
-            rows.append((facts.setdefault(own, len(facts)), self._known([known, *above])[0], known not in self._ids))
+            own = hierarchy.read_as(*recorded)
+            token = self._ids.get(self._in_known_unit(*own))
+            nearest = token or self._known(hierarchy.path(*recorded)[1:])[0]
+            rows.append((facts.setdefault(own, len(facts)), nearest, token is None))
         return pl.DataFrame(rows, schema={"fact": pl.UInt32, "token": pl.Int32, "unseen": pl.Boolean}, orient="row")
 
     def name(self, token: int) -> str:

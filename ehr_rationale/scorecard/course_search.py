@@ -39,7 +39,6 @@ LEADING, COMMON, MOST_COURSES, SHORTLIST = 28, 12, 12, 300
 WINDOWS = np.r_[HOUR * np.array([1, 3, 6, 12]), DAY * np.array([1, 3, 7, 14, 30, 60, 90, 120, 180, 365, 730])]
 BURSTS = (2, 3, 4)
 TIMING_MATTERS = 3.0  # standard errors
-MOST_EVENTS = 1_500_000  # that are searched
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def _suits(kind: Kind, *facts: _Fact) -> bool:
     return kind in FOR_CATEGORIES or all(len(fact.side.tokens) == 1 for fact in facts)
 
 
-def _tries(facts: list[_Fact], windows: Array, can_follow_up: Array) -> Iterator[_Tries]:
+def _tries(facts: list[_Fact], windows: Array, can_follow_up: Array, labels: Array) -> Iterator[_Tries]:
     ever = np.r_[windows, np.inf]
     for fact in facts:
         alone: list[tuple[Kind, int]] = [("return", 0), *(("burst", times) for times in BURSTS)]
@@ -128,7 +127,8 @@ def _tries(facts: list[_Fact], windows: Array, can_follow_up: Array) -> Iterator
             yield _Tries((fact,), fact.timeline.owners[enough], holds, [(kind, window, times) for window in windows])
     for first, then in permutations(facts, 2):
         both = ~np.isnan(then.log_counts[first.timeline.owners])
-        if both.sum() < 2 * MIN_PEOPLE or set(first.side.tokens) & set(then.side.tokens):
+        cases = labels[first.timeline.owners[both]].sum()
+        if both.sum() < 2 * MIN_PEOPLE or cases < MIN_PEOPLE or set(first.side.tokens) & set(then.side.tokens):
             continue
         gaps = gaps_between(first.timeline, then.timeline)
         if not can_follow_up[list(then.side.tokens)].all():
@@ -199,7 +199,7 @@ def find_courses(sample: Examples, log_odds: Array, columns: Columns, review: Re
     if not len(windows := _windows(facts)):
         return []
     search, tried, promising = _Search(sample, log_odds), 0, []
-    for tries in _tries(facts, windows, review.can_follow_up):
+    for tries in _tries(facts, windows, review.can_follow_up, sample.labels):
         evidence, tried = search.timing(tries), tried + len(tries.shapes)
         for n in np.flatnonzero(evidence > TIMING_MATTERS**2):
             promising.append((evidence[n], tries._replace(holds=tries.holds[[n]], shapes=[tries.shapes[n]])))

@@ -17,7 +17,7 @@ from ehr_rationale.metrics.logistic import Logistic
 from ehr_rationale.scorecard.curves import Curve, baseline_curves
 from ehr_rationale.scorecard.design import Columns
 from ehr_rationale.scorecard.scorecard import EXTREMES
-from ehr_rationale.tokens.examples import ID, LAST, SPREAD, TREND, Examples
+from ehr_rationale.tokens.examples import ID, LAST, SPAN, SPREAD, TREND, Examples
 
 CLEAR = 2.0  # standard errors
 OFF_TYPICAL, FURTHER = 0.5, 0.7  # as normal scores
@@ -94,8 +94,10 @@ class Directions:
             own = columns.curve_of == number
             nodes = columns.nodes[own]
             if curve.is_occurrence:
-                # When and how often it was recorded may count either way, since a term of the wrong sign is cut off.
-                found[own] = self.having[nodes] * ((curve.shape == "constant") | is_reviewed[nodes])
+                # Recency and count may go either way, since a term of the wrong sign is cut off. A short span that
+                # raised the risk would be a burst without its name.
+                is_bound = (curve.shape == "constant") | ((curve.feature == SPAN) & ~self.review.is_test[nodes])
+                found[own] = self.having[nodes] * (is_bound | is_reviewed[nodes])
             else:
                 found[own] = _of_reading(curve, high[nodes], low[nodes], is_reviewed[nodes])
         return found
