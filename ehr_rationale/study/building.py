@@ -1,6 +1,8 @@
 """From records to a cohort: one streamed pass into shards of whole patients, then the design on each."""
 
+import datetime as dt
 from collections.abc import Iterator
+from functools import cached_property
 
 import polars as pl
 
@@ -51,21 +53,17 @@ def build_cohort(records: Records, purpose: Purpose, ledger: flow.Flow) -> Cohor
     awaits_study = not (has_index or purpose.needs_labels or purpose.is_scoring)
     working = [name for name in WORKING if not (awaits_study and name in LIFE_DATES)]
     builder = _Builder(purpose, codes, matcher, working, ledger, is_large=len(shards) > 1)
-    volumes = []
     for shard, members in zip(shards, examples.partition_by("shard", maintain_order=True), strict=True):
         rows = builder.well_dated(shard.collect(), members)
         builder.add(eligibility.decide(members, rows, view), rows)
-        volumes.append(data_end.volumes([rows.lazy()], pl.lit(False)))
-    days = data_end.without_strays(pl.concat(volumes).group_by("date").sum().sort("date"))
     kept = builder.finish(eligibility, view)
-    unheld = _unheld(records, kept) if awaits_study and records.is_dated and not kept["label"].count() else ()
     has = {"enrolment": spans is not None, "deaths": "death" in available, "stays": "start_date" in available}
     return Cohort(
         kept, codes, builder.shards, ledger.steps(), records.is_dated, terminology, records.plan, design,
-        assumptions=(*view.assumptions, *_assumptions(records, has_index, ledger)),
-        data_end=design.data_end or (days["date"][-1] if len(days) else None),
+        assumptions=(*view.assumptions(builder.decided), *_assumptions(records, has_index, ledger)),
+        data_end=design.data_end or builder.last_day,
         known=tuple(name for name, is_known in has.items() if is_known),
-        unheld=unheld,
+        unheld=_unheld(records, kept) if awaits_study and records.is_dated and not kept["label"].count() else (),
     )  # fmt: skip
 
 
@@ -149,6 +147,7 @@ class _Builder:
         self._design, self._codes = design, codes
         self._working, self._ledger, self._is_large = working, ledger, is_large
         self._decided: list[pl.DataFrame] = []
+        self._volumes: list[pl.DataFrame] = []
         self._kept: list[pl.DataFrame] = []
         self.shards: list[pl.LazyFrame] = []
 
@@ -172,6 +171,7 @@ class _Builder:
 
     def add(self, examples: pl.DataFrame, entries: pl.DataFrame) -> None:
         self._decided.append(examples)
+        self._volumes.append(data_end.volumes(entries.lazy(), is_outcome=pl.lit(False)))
         histories = Histories(examples, self._events(entries), self._design)
         histories.account(self._ledger, self._is_large)
         runs = list(histories.runs(SHARD_ENTRIES * 6 // 5))
@@ -183,8 +183,17 @@ class _Builder:
             events = histories.events(run, first, covariates, self._ledger)
             self.shards.append(self._ledger.scratch.hold(events.lazy(), self._is_large or len(runs) > 1))
 
+    @cached_property
+    def decided(self) -> pl.DataFrame:
+        return pl.concat(self._decided)
+
+    @property
+    def last_day(self) -> dt.date | None:
+        days = data_end.without_strays(data_end.by_day(pl.concat(self._volumes)))
+        return data_end.last_day(days) if len(days) else None
+
     def finish(self, eligibility: Eligibility, view: View) -> pl.DataFrame:
-        ledger, decided = self._ledger, pl.concat(self._decided)
+        ledger, decided = self._ledger, self.decided
         if count := ledger.counts[flow.MISDATED]:
             where = ledger.first_rows(flow.MISDATED)
             log.warning("Entries left out for a date that is a placeholder or before birth: %s%s.", f"{count:,}", where)

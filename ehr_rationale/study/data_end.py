@@ -15,22 +15,23 @@ from ehr_rationale.reading.records import FIRST_DAY, LAST_DAY, PLACEHOLDERS
 # De-identified data such as MIMIC have each patient's dates moved by their own amount, to beyond this day.
 SHIFTED_FROM = dt.date(2100, 1, 1)
 _SHIFTED_SHARE = 0.9
-# A last few dates are strays if so many silent days precede them, and they are at most this share of the entries.
-_STRAYS = {180: 0.001, 5 * 365: 0.02}
 _LONGEST_SILENCE = 5 * 365
+# A last few dates are strays if so many silent days precede them, and they are at most this share of the entries.
+_STRAYS = {180: 0.001, _LONGEST_SILENCE: 0.02}
 _LAST_DAYS, _USUAL_DAYS = 14, 168  # whole weeks, so that weekends count alike
 _FALLEN, _COMPLETE = 0.6, 0.95  # of the usual volume
 _FEWEST_ENTRIES = 50  # expected in the last days, for a fall to be more than chance
 _TOLERATED_SHARE = 0.02  # of a horizon's entries may be missing
 
 
-def volumes(dated: list[pl.LazyFrame], is_outcome: pl.Expr) -> pl.DataFrame:
-    """Each `date` in order, with its number of `entries` and of `outcomes`."""
-    counts = pl.concat(
-        frame.group_by("date").agg(entries=pl.len(), outcomes=is_outcome.sum()).collect() for frame in dated
-    )
-    counts = counts.filter(~pl.col("date").is_in([*PLACEHOLDERS, LAST_DAY]))
-    return counts.group_by("date").sum().sort("date")
+def volumes(entries: pl.LazyFrame, is_outcome: pl.Expr) -> pl.DataFrame:
+    """The number of `entries` and of `outcomes` in each `file` on each `date`."""
+    counts = entries.group_by("file", "date").agg(entries=pl.len(), outcomes=is_outcome.sum()).collect()
+    return counts.filter(~pl.col("date").is_in([*PLACEHOLDERS, LAST_DAY]))
+
+
+def by_day(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.drop("file").group_by("date").sum().sort("date")
 
 
 def is_shifted(days: pl.DataFrame) -> bool:
@@ -90,7 +91,7 @@ def _unpaid_days(rates: Array, horizon: float) -> int:
     return int(is_too_short[is_too_short.argmax() :].size) if is_too_short.any() else 0
 
 
-def last_day(days: pl.DataFrame, spans: pl.DataFrame | None) -> dt.date:
+def last_day(days: pl.DataFrame, spans: pl.DataFrame | None = None) -> dt.date:
     """The last entry's, or the last stated end of enrolment. One that is years later stands for 'still enrolled'."""
     last: dt.date = days["date"][-1] if len(days) else FIRST_DAY
     if spans is None:
@@ -107,4 +108,4 @@ def complete_until(days: pl.DataFrame, spans: pl.DataFrame | None, end: dt.date,
     # A silence of years would otherwise pass for the usual volume.
     last = min(end, days["date"][-1] + dt.timedelta(days=4 * _LAST_DAYS))
     unpaid = _unpaid_days(_daily_rates(days, spans, last), horizon)
-    return min(last - dt.timedelta(days=unpaid), last_day(days, None)) if unpaid else end
+    return min(last - dt.timedelta(days=unpaid), last_day(days)) if unpaid else end

@@ -1,7 +1,8 @@
 """One person under two ids, found by a record too like another's to be chance.
 
-Each record is reduced to a few of its events, drawn so that like records draw the same ones (MinHash: Broder, 1997).
-Twins are never merged. They are only kept in one split, so a false match costs nothing.
+Each record is reduced to a few of its events, drawn so that like records draw the same ones: the events are hashed into
+bins, and each bin keeps its lowest hash (one-permutation MinHash).
+Twins are never merged. They are only kept in one split, so a false match costs little.
 """
 
 from collections.abc import Iterator
@@ -16,12 +17,11 @@ from ehr_rationale.study import windows
 from ehr_rationale.study.cohort import Cohort, Part
 
 _DRAWS = 16
-_MULTIPLIERS = np.random.default_rng(0).integers(1 << 64, size=_DRAWS, dtype=np.uint64) | 1
-_CODE_BITS = np.uint64(0xFFFF)
-# Records that differ must share this many draws, among them events of so many codes that hardly anyone else has.
-_SHARED_DRAWS, _RARE_CODES, _RARE_CARRIERS = 6, 3, 4
+_NONE, _CODE_BITS, _ODD = np.uint64(2**64 - 1), np.uint64(0xFFFF), np.uint64(0x9E3779B97F4A7C15)
+# Records that differ must agree on this share of their draws, with events of so many codes that few others drew.
+_SHARED, _RARE_CODES, _RARE_CARRIERS = 0.35, 3, 4
 # Records that are the same must be this unlikely, as a power of the number of patients.
-_SURPRISE = 3
+_SURPRISE = 2.5
 
 
 def _mixed(numbers: Array) -> Array:
@@ -32,30 +32,27 @@ def _mixed(numbers: Array) -> Array:
 
 
 def _drawn(part: Part) -> Array:
-    """[examples, draws]: the hashes of the events drawn, whose last bits tell codes apart. 0 for no event."""
-    events, drawn = part.events, np.zeros((len(part.examples), _DRAWS), np.uint64)
-    if events.is_empty():
-        return drawn
+    """[examples, draws]: the hashes of the events drawn, whose last bits tell codes apart."""
+    events, drawn = part.events, np.full(len(part.examples) * _DRAWS, _NONE)
     hashes = codes = events["code_id"].to_numpy().astype(np.uint64)
     for column in events.select(windows.known_at(events), pl.col("^value$")).fill_null(0):
-        hashes = _mixed(hashes + np.uint64(0x9E3779B97F4A7C15)) ^ column.to_numpy().view(np.uint64)
-    hashes = (_mixed(hashes) & ~_CODE_BITS) | (codes & _CODE_BITS)
-    starts = events["example"].is_first_distinct().arg_true()
-    rows = part.examples["example"].search_sorted(events["example"].gather(starts)).to_numpy()
-    for draw, multiplier in enumerate(_MULTIPLIERS):
-        # An odd multiplier shuffles the hashes, and its inverse gives back the one that came first.
-        first = np.minimum.reduceat(hashes * multiplier, starts.to_numpy())
-        drawn[rows, draw] = first * np.uint64(pow(int(multiplier), -1, 1 << 64))
-    return drawn
+        hashes = hashes * _ODD + column.to_numpy().view(np.uint64)
+    hashes = _mixed(hashes)
+    sizes = np.diff(np.searchsorted(events["example"].to_numpy(), part.examples["example"]), append=len(events))
+    bins = np.repeat(np.arange(0, len(drawn), _DRAWS), sizes) + (hashes & (_DRAWS - 1)).view(np.int64)
+    np.minimum.at(drawn, bins, (hashes & ~_CODE_BITS) | (codes & _CODE_BITS))
+    return drawn.reshape(-1, _DRAWS)
 
 
 def _candidates(drawn: Array) -> Iterator[Array]:
     """[pairs, 2]: neighbours among the records that agree on two draws, or on all."""
     for draws in (*np.split(drawn, _DRAWS // 2, axis=1), drawn):
-        key = draws @ _MULTIPLIERS[: draws.shape[1]]
+        key = draws.sum(1)
         order = np.argsort(key, kind="stable")
         pairs = np.c_[order[:-1], order[1:]][key[order[:-1]] == key[order[1:]]]
-        yield pairs[(drawn[pairs[:, 0]] == drawn[pairs[:, 1]]).sum(1) >= _SHARED_DRAWS]
+        ours, theirs = drawn[pairs[:, 0]], drawn[pairs[:, 1]]
+        has_event = np.minimum(ours, theirs) != _NONE
+        yield pairs[(has_event & (ours == theirs)).sum(1) > _SHARED * has_event.sum(1)]
 
 
 def _is_first(drawn: Array) -> Array:
@@ -68,11 +65,11 @@ def _are_twins(pairs: Array, drawn: Array, people: pl.DataFrame, is_dated: bool)
     for draw in range(_DRAWS):
         hashes, counts = np.unique(drawn[:, draw], return_counts=True)
         carriers[:, draw] = counts[np.searchsorted(hashes, ours[:, draw])]
-    is_shared = ours == theirs
+    is_shared = (ours == theirs) & (ours != _NONE)
     # One code in each month of a pregnancy is one coincidence, not nine.
-    surprise = (_is_first(ours & _CODE_BITS) * np.log(len(drawn) / carriers)).sum(1)
+    surprise = ((is_shared & _is_first(ours & _CODE_BITS)) * np.log(len(drawn) / carriers)).sum(1)
     kinds = people.select(pl.struct("age", "sex").rank("dense")).to_series().to_numpy()
-    are_same = is_shared.all(1) & (kinds[pairs[:, 0]] == kinds[pairs[:, 1]])
+    are_same = (ours == theirs).all(1) & (kinds[pairs[:, 0]] == kinds[pairs[:, 1]])
     is_rare = is_shared & (carriers <= _RARE_CARRIERS)
     are_alike = (is_rare & _is_first(np.where(is_rare, ours & _CODE_BITS, ours))).sum(1) >= _RARE_CODES
     return np.asarray((are_same & (surprise > _SURPRISE * np.log(len(drawn)))) | (are_alike & is_dated))

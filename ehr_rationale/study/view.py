@@ -1,6 +1,7 @@
 """How long each person could be seen. Nobody is a control for time in which nobody would have known."""
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from ehr_rationale.errors import InputError
 from ehr_rationale.observer import counted, log
-from ehr_rationale.reading.records import FIRST_DAY, LAST_DAY
+from ehr_rationale.reading.records import LAST_DAY
 from ehr_rationale.settings.definitions import plain_codes
 from ehr_rationale.study import data_end, flow, windows
 from ehr_rationale.study.definitions import Matcher
@@ -39,10 +40,9 @@ def is_treated_after_death(examples: pl.DataFrame, entries: pl.DataFrame) -> pl.
 class View:
     purpose: Purpose
     spans: pl.DataFrame | None  # of enrolment, merged
-    end: dt.date = LAST_DAY
+    days: pl.DataFrame | None = None  # the volume of the records, where they make the labels
+    complete: dt.date = LAST_DAY  # the last day before that volume falls
     is_shifted: bool = False
-    last_past_day: dt.date = FIRST_DAY  # of the entries. It can only refuse a cohort, and never changes one
-    assumptions: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -58,26 +58,23 @@ class View:
             return cls(purpose, spans)
         outcome = design.codes_under(design.outcome)
         is_outcome = pl.col("code_id").is_in(matcher.codes_matching(outcome)["code_id"].implode())
-        is_of_death = design.counts_death and not plain_codes(outcome)
-        deaths = [examples.lazy().select(date=pl.col("death").dt.date(), code_id=pl.lit(None, pl.UInt32))] * is_of_death
-        dated = data_end.volumes([*shards, *deaths], is_outcome)
-        if data_end.is_shifted(dated):
-            return cls(purpose, spans, design.data_end or LAST_DAY, is_shifted=design.data_end is None)
-        days = data_end.without_strays(dated)
-        last = design.data_end or data_end.last_day(days, spans)
-        # Deaths are not billed, so it is their own volume that counts.
-        telling = data_end.volumes(deaths, is_outcome) if is_of_death else days
-        complete = data_end.complete_until(telling, spans, last, design.horizon or 0)
-        if not design.data_end and complete == data_end.last_day(days, None):
-            last = complete  # the claims stop at full volume, and enrolment is merely stated beyond them
-        assumptions = [_about_the_end(last, complete, design.data_end is not None, len(days) < len(dated))]
-        if spans is None and not examples["seen_until"].count():
-            assumptions.append(
-                "The data have no enrolment, so everyone is taken to be followed until death or the end of the data. "
-                "If people left unseen, the risks are too low."
-            )
-        past = data_end.last_day(days.filter(pl.col("date") <= dt.date.today()), spans=None)
-        return cls(purpose, spans, design.data_end or complete, False, past, tuple(filter(None, assumptions)))
+        counts = pl.concat(data_end.volumes(shard, is_outcome) for shard in shards)
+        # It is the files with the outcome that must be complete, however far the others go.
+        telling = counts.filter(pl.col("outcomes").sum().over("file") > 0)
+        if design.counts_death and not plain_codes(outcome):
+            deaths = examples.unique("patient").select(file=pl.lit(None, pl.UInt32), date=pl.col("death").dt.date())
+            telling = data_end.volumes(deaths.lazy(), pl.col("date").is_not_null())
+            counts = pl.concat([counts, telling])
+        days = data_end.by_day(counts)
+        if data_end.is_shifted(days):
+            return cls(purpose, spans, is_shifted=design.data_end is None or examples["seen_until"].count() > 0)
+        last = design.data_end or data_end.last_day(data_end.without_strays(days), spans)
+        complete = data_end.complete_until(data_end.by_day(telling), spans, last, design.horizon or 0)
+        return cls(purpose, spans, days, complete)
+
+    @property
+    def end(self) -> dt.date:
+        return self.purpose.design.data_end or self.complete
 
     def with_moments(self, examples: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
         """`died_at`, `covered_to` by enrolment, and `seen_to` by everything."""
@@ -95,6 +92,35 @@ class View:
                 seen_until = seen_until.fill_null(last + pl.duration(days=_SHIFTED_DAYS_SEEN))
         seen_to = pl.min_horizontal(pl.lit(covered), windows.end_of(seen_until), windows.end_of(pl.lit(self.end)))
         return examples.with_columns(died_at=death, covered_to=covered, seen_to=seen_to)
+
+    def assumptions(self, decided: pl.DataFrame) -> Iterator[str]:
+        """Once every shard is decided: what the labels rest on, and the data cannot show."""
+        if self.days is None:
+            return
+        if self.spans is None and not decided["seen_until"].count():
+            yield (
+                "The data have no enrolment, so everyone is taken to be followed until death or the end of the data. "
+                "If people left unseen, the risks are too low."
+            )
+        last, real = data_end.last_day(self.days), data_end.last_day(data_end.without_strays(self.days))
+        fall = f"The volume of records falls after {self.complete}, as it does when the last claims are not yet paid"
+        if self._horizon_ends(decided)[1] <= self.complete:
+            return
+        if self.complete < self.end:
+            yield f"{fall}. They are taken to be complete to {self.end}, as --data-end says."
+        elif not self.purpose.design.data_end:
+            if self.end < real:
+                yield f"{fall}. So follow-up ends on that day."
+            elif self.end < last:
+                yield f"The data are taken to end on {self.end}, though a few dates are much later."
+            else:
+                log.info("The data are taken to end on %s; if not, give --data-end.", self.end)
+
+    def _horizon_ends(self, examples: pl.DataFrame) -> tuple[dt.date, dt.date]:
+        """The earliest and the latest."""
+        first, last = examples["cutoff"].drop_nulls().sort()[[0, -1]]
+        horizon = self.purpose.design.horizon or 0
+        return windows.last_day_of(first, horizon), windows.last_day_of(last, horizon)
 
     def check(self, decided: pl.DataFrame) -> None:
         """Once every shard is decided: whether what could be seen can answer the study's question."""
@@ -122,9 +148,10 @@ class View:
         """Even `prepare` refuses where the labels would hang on a doubtful guess at the end of the data."""
         problem = f"Nobody is followed for the whole --horizon of {period(horizon)}."
         advice = "Choose a shorter horizon or an earlier index date."
-        if self.purpose.makes_labels and not self.purpose.design.data_end and not self.is_shifted:
-            first, last = (windows.last_day_of(cutoff, horizon) for cutoff in kept["cutoff"].sort()[[0, -1]])
-            if last > self.last_past_day and self.end > dt.date.today():
+        if self.days is not None and not self.purpose.design.data_end:
+            # Today's date can only refuse a cohort, and never changes one.
+            (first, last), today = self._horizon_ends(kept), dt.date.today()
+            if self.end > today and last > data_end.last_day(self.days.filter(pl.col("date") <= today)):
                 raise InputError(f"The files run to {self.end}, which is yet to come. Give --data-end.")
             if first > self.end and not follow_up.reaches(horizon):
                 raise InputError(
@@ -134,15 +161,3 @@ class View:
             if self.purpose.needs_labels:
                 raise InputError(f"{problem} {advice}")
             log.warning("%s %s", problem, advice)
-
-
-def _about_the_end(last: dt.date, complete: dt.date, is_given: bool, has_strays: bool) -> str | None:
-    fall = f"The volume of records falls after {complete}, as it does when the last claims are not yet paid"
-    if is_given:
-        return f"{fall}. They are taken to be complete to {last}, as --data-end says." if complete < last else None
-    if complete < last:
-        return f"{fall}. So follow-up ends on that day, and not on {last}."
-    if has_strays:
-        return f"The data are taken to end on {last}, though a few dates are much later. If not, give --data-end."
-    log.info("The data are taken to end on %s; if not, give --data-end.", last)
-    return None

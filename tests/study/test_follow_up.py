@@ -88,6 +88,15 @@ def test_the_end_of_the_data_is_not_taken_for_the_ill_leaving():
     assert np.average(labels, weights=weights) == pytest.approx(plain)
 
 
+def test_it_is_the_file_with_the_outcome_that_must_be_complete_and_only_within_the_horizon():
+    medical, _ = extract(DELAYS["all 60 days"])
+    drugs = pl.concat([extract()[0].cohort.with_columns(code=pl.lit(code)) for code in ("Z79.01", "Z79.4")])
+    claims = Claims([medical.cohort, drugs], medical.patients, medical.enrolment)
+    with pytest.raises(InputError, match="complete only to 2021-11-01"):
+        read(claims)
+    assert read(claims, horizon=180).assumptions == ()
+
+
 def test_leaving_unseen_is_no_late_payment_but_is_said_to_be_assumed_away():
     (assumption,) = read(Claims(extract(leaving=0.4)[0].cohort), index_date="2021-01-01").assumptions
     assert "no enrolment" in assumption
