@@ -99,7 +99,7 @@ def test_a_lab_that_defines_the_outcome_is_a_leak_and_a_strong_one_is_not(noise)
 @pytest.mark.parametrize("people", [1, 10, 11])
 def test_a_finding_rests_on_eleven_people_however_many_index_dates_they_have(people):
     noise = simulate(800, events=10, signal=0, case_rate=0.1).cohort
-    chosen = noise.filter(label=1).unique("patient_id", maintain_order=True).head(people)
+    chosen = noise.filter(label=1, split="train").unique("patient_id", maintain_order=True).head(people)
     rare = chosen.with_columns(code=pl.lit("E75.22"), value=pl.lit(None, pl.Float64))
     lab = chosen.with_columns(code=pl.lit("enzyme"), value=pl.lit(77.0))
     often = [
@@ -107,7 +107,7 @@ def test_a_finding_rests_on_eleven_people_however_many_index_dates_they_have(peo
     ]
     found = audit(pl.concat([noise, *often], how="diagonal"))
     said = " ".join([*found.flagrant, *found.doubtful])
-    assert ("100% of the 11 patients with" in said) if people == 11 else not re.search("E75|enzyme", said)
+    assert re.search("the 11 patients with (E75|enzyme)", said) if people == 11 else not re.search("E75|enzyme", said)
 
 
 def test_a_history_of_two_days_is_no_work_up():
