@@ -70,7 +70,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, commands=COMMANDS, context_settings={"max_content_width": 120})
 @click.version_option(package_name="ehr-rat")
 def cli() -> None:
-    """Predict an outcome from claim codes, and show the few codes the prediction was made from."""
+    """Predict an outcome from a patient's record, and show the few facts the prediction was made from."""
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Predict a clinical outcome from claim codes, and show the few codes the prediction was made from.
+"""Predict a clinical outcome from a patient's record, and show the few facts the prediction was made from.
 
 The names in `__all__` are the whole public interface. Each is imported when first used, so that reading a
 saved page never waits for torch.

@@ -7,10 +7,11 @@ import click
 import ehr_rationale
 from ehr_rationale.cli import options
 from ehr_rationale.cli.options import model, reading, study
+from ehr_rationale.cli.options.headings import UnderHeadings
 from ehr_rationale.errors import InputError
 
 
-@click.command()
+@click.command(cls=UnderHeadings)
 @click.option("--run", "runs", multiple=True, type=options.PATH, help="A finished run. Give it twice or more.")
 @reading.claims
 @options.text

@@ -7,13 +7,14 @@ import click
 
 from ehr_rationale.cli import options
 from ehr_rationale.cli.options import reading, study
+from ehr_rationale.cli.options.headings import UnderHeadings
 
 
 def where_lost(steps: list[dict[str, Any]], listing: Path) -> str:
     return f" Rows left out are listed, with the reason, in {listing}." if any(step["lost"] for step in steps) else ""
 
 
-@click.command()
+@click.command(cls=UnderHeadings)
 @reading.claims
 @study.design
 @click.option("--out", type=options.PATH, required=True, help="A .parquet or .csv file.")

@@ -9,6 +9,7 @@ from ehr_rationale.cli import options
 from ehr_rationale.cli.commands.evaluate import show_evaluation
 from ehr_rationale.cli.commands.prepare import where_lost
 from ehr_rationale.cli.options import model, reading, study
+from ehr_rationale.cli.options.headings import UnderHeadings
 
 if TYPE_CHECKING:
     from ehr_rationale.runs.run import Run
@@ -41,11 +42,11 @@ def _summarise(run: "Run") -> None:
         console().print(plain(sentence))
 
 
-@click.command()
+@click.command(cls=UnderHeadings)
 @reading.claims
 @options.text
 @study.design
-@click.option("--method", type=click.Choice(model.METHODS), help="[default: causal; expred in --preset queries]")
+@model.method
 @model.training
 @click.option("--out", type=options.PATH, help="The run's folder. [default: a new one under runs/]")
 @click.option("--resume", is_flag=True, help="Continue an interrupted run. [default: the newest]")
