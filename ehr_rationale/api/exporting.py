@@ -59,7 +59,7 @@ def _query(run: Run, dialect: str | None, claims: Claims | None, options: Mappin
     dialect, scorecard, settings = dialect_named(dialect), scorecard_of(run), run.card.settings
     if claims is None:
         warn_of_unused({**options}, "it is for the files given with --cohort")
-    extract = claims and claims.read_for(settings, run.tokenizer, options, scratch, run=run)
+    extract = claims.read_for(settings, run.tokenizer, options, scratch, run=run) if claims else None
     # `predict` reads the model's own dictionaries again too.
     dictionaries = () if extract else settings.reading.vocabulary
     terms = [read_vocabulary(open_table(path, Reading(), scratch)) for path in dictionaries]

@@ -86,7 +86,7 @@ def _named(line: Line, run: Run) -> tuple[str, str]:
     if system == COURSE and run.scorecard:
         course, vocabulary = run.scorecard.courses[int(code)], run.tokenizer.vocabulary
         nodes = [side.node for side in (course.first, course.then) if side]
-        codes = " and ".join(_spelled(*vocabulary.table[KEY].row(node), run) for node in nodes)
+        codes = " and ".join(_spelled(system, code, run) for system, code in vocabulary.table[nodes][KEY].rows())
         return course.pattern(vocabulary.name(nodes[0]), vocabulary.name(nodes[-1])), codes
     title = code if system == CONCEPT else run.cohort.terminology.describe(system, code)
     looked_at = "total" if system == SUMMED and summary == LAST else _LOOKED_AT.get(summary, f"{summary} reading")

@@ -1,7 +1,7 @@
 """One query for many engines. sqlglot translates all but the few things below, which each engine says its own way."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -91,12 +91,9 @@ def _in_dialect(node: exp.Expr, dialect: str) -> exp.Expr:
     if not node.is_string:
         return node
     # Spark and sqlcmd put a variable's value in place of ${NAME} and $(NAME), even between quotes.
-    first, *others = node.name.replace("${", "$\0{").replace("$(", "$\0(").split("\0")
-    text = exp.National if dialect == "tsql" else lambda this: exp.Literal.string(this)
-    joined = text(this=first)
-    for piece in others:
-        joined = exp.DPipe(this=joined, expression=text(this=piece))
-    return joined
+    pieces = node.name.replace("${", "$\0{").replace("$(", "$\0(").split("\0")
+    texts: list[exp.Expr] = [exp.National(this=p) if dialect == "tsql" else exp.Literal.string(p) for p in pieces]
+    return reduce(lambda left, right: exp.DPipe(this=left, expression=right), texts)
 
 
 def _written(tree: exp.Expr, dialect: str, pretty: bool = True) -> str:

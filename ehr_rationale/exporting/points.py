@@ -83,7 +83,7 @@ def _whole(weights: Array, answers: sparse.csc_array, risks: Array) -> Array:
 
     roundings = [np.round(weights * top / np.abs(weights).max()) for top in TOP_POINTS]
     enough = auc(weights) - ROUNDING_COST
-    return max(roundings, key=lambda points: min(auc(points), enough))
+    return np.asarray(max(roundings, key=lambda points: min(auc(points), enough)))
 
 
 def choose_points(questions: list[Question], answers: sparse.csc_array, risks: Array) -> dict[Question, int]:

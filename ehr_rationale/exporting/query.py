@@ -195,7 +195,7 @@ class Query:
                 yield comment, name, dialects.translated(select, self.dialect)
             else:
                 table = cuts if name == "model_cuts" else getattr(self.tables, name.removeprefix("model_"))()
-                yield comment, name, dialects.table(*table, self.dialect)
+                yield comment, name, dialects.table(table.columns, table.rows, self.dialect)
 
     def to_sql(self) -> str:
         *steps, (comment, _, result) = self._steps()
@@ -209,7 +209,7 @@ def _environment() -> Environment:
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=as_sql)
     environment.filters["name"] = Markup
-    environment.filters["quoted"] = lambda name: Markup(exp.to_identifier(name, quoted=True).sql(dialects.SOURCE))
+    environment.filters["quoted"] = lambda name: Markup(exp.Identifier(this=name, quoted=True).sql(dialects.SOURCE))
     environment.globals |= {
         "ABNORMAL": boundary(courses.ABNORMAL, -1),
         "EXTREMES": dict(zip(LIMITS, scorecard.EXTREMES, strict=True)),

@@ -86,14 +86,14 @@ def test_what_cannot_be_exported_leaves_no_file(ehr_rat, small_run, monkeypatch,
     assert not list(Path().iterdir())
 
 
-def test_a_concept_whose_codes_cannot_be_listed_needs_the_records(duckdb, small):
-    is_marked = (pl.col("label") == 1) & (pl.int_range(pl.len()).over("patient_id") == 0)
-    table = small.cohort.with_columns(
-        code=pl.when(is_marked).then(pl.lit("DRUG_A_ORAL")).otherwise("code"),
-        code_system=pl.when(is_marked).then(pl.lit("DRUG")).otherwise(pl.lit("ICD10CM")),
-    )
-    run = train(table, encoder="none", allow_leak=True, concepts={"Tablets": ["DRUG:*ORAL"]})
-    with pytest.raises(InputError, match=r"such as DRUG_A_ORAL.*Give --cohort"):
+def test_a_concept_whose_codes_cannot_be_listed_needs_the_records(duckdb):
+    rng = np.random.default_rng(0)
+    codes = rng.choice(["A_ORAL", "A_CREAM", "B_CREAM"], 1500)
+    labels = rng.random(len(codes)) < np.where(codes == "A_ORAL", 0.5, 0.1)
+    table = pl.DataFrame({"code": codes, "code_system": "DRUG", "label": labels})
+    table = table.with_columns(patient_id=pl.format("p{}", pl.row_index()))
+    run = train(table, encoder="none", concepts={"Tablets": ["DRUG:*ORAL"]})
+    with pytest.raises(InputError, match=r"such as A_ORAL.*Give --cohort"):
         export("score.sql", run=run, dialect="duckdb")
     found = queried(duckdb, table, run, cohort=table)
     assert_same(predict(table, run=run), found)
