@@ -12,12 +12,12 @@ import pytest
 from adbc_driver_postgresql import dbapi
 
 PASSWORD = "s3cr@t/#?:w0rd"
+MARKS = {"postgres": pytest.mark.engines, "spark": pytest.mark.engines}
 
 
 def on(*names):
     """Runs a test once on each of these, as the fixture `engine`."""
-    marks = {"postgres": pytest.mark.engines, "spark": pytest.mark.engines}
-    return pytest.mark.parametrize("engine", [pytest.param(n, marks=marks.get(n, ())) for n in names], indirect=True)
+    return pytest.mark.parametrize("engine", [pytest.param(n, marks=MARKS.get(n, ())) for n in names], indirect=True)
 
 
 class DuckDB:

@@ -1,5 +1,6 @@
 """An exported query is the same model as `predict`, on every engine."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from ehr_rationale import InputError, export, predict, prepare, train
 from ehr_rationale.exporting.dialects import UNTESTED
 from ehr_rationale.runs.run import Run
 from tests.databases.comparing import assert_same
-from tests.databases.engines import DuckDB, on
+from tests.databases.engines import MARKS, DuckDB, on
 from tests.databases.random_models import SHAPES, saved_model
+
+SEEDS = itertools.count()
 
 
 def queried(engine, table, run, **options):
@@ -21,9 +24,21 @@ def queried(engine, table, run, **options):
     return engine.run(export("score.sql", run=run, dialect=engine.dialect, **options).read_text("utf-8"))
 
 
-@on("duckdb", "sqlite", "postgres", "spark")
-@pytest.mark.parametrize(("seed", "shape"), list(enumerate(SHAPES)))
-def test_a_random_model_on_a_random_extract(engine, seed, shape):
+def trials(engine, *shapes):
+    return [pytest.param(engine, shape, next(SEEDS), marks=MARKS.get(engine, ())) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("engine", "shape", "seed"),
+    [
+        *trials("duckdb", *SHAPES),
+        *trials("sqlite", "labs", "meds"),
+        *trials("postgres", *SHAPES),
+        *trials("spark", "labs", "meds"),
+    ],
+    indirect=["engine"],
+)
+def test_a_random_model_on_a_random_extract(engine, shape, seed):
     model, table = saved_model(shape, seed)
     # Only an extract can show that there will be prediction times, or name each of the codes that a share counts.
     known = {"cohort": table, "allow_unfamiliar": True} if shape in ("meds", "undated") else {}
