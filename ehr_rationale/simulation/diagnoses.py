@@ -15,6 +15,17 @@ from ehr_rationale.vocab.titles import entries
 HISTORY_DAYS, RECENT_DAYS = 1095, 365
 BACKGROUND_CODES, VISITS_PER_CODE = 4000, 3.3
 PROXY_WITH_CAUSE, PROXY_WITHOUT = 0.6, 0.04
+# Codes that were new in 2023, when the histories end. Drawing on them would also change every seed's cohort.
+_TOO_NEW = """
+D13.91 D13.99 D48.11 D48.19 D57.04 D57.214 D57.414 D57.434 D57.454 D57.814 D61.02 D89.84 E20.81 E20.89 E74.05 E75.27
+E75.28 E79.81 E79.82 E79.89 E88.43 E88.810 E88.811 E88.818 E88.819 E88.A G11.5 G11.6 G20 G23.3 G31.80 G31.86 G37.81
+G37.89 G40.C G43.E G90.B G93.42 G93.43 G93.44 H36 H50.62 H50.63 H50.64 H50.65 H50.66 H50.67 H50.68 H57.8A I1A I20.81
+I20.89 I21.B I24.81 I24.89 I25.85 I47.10 I47.11 I47.19 J15.61 J15.69 J44.8 J4A K35.200 K35.201 K35.209 K35.210 K35.211
+K35.219 K63.82 K68.2 K68.3 K90.82 K90.83 M80.0B M80.8B N02.B N04.20 N04.21 N04.22 N04.29 N06.20 N06.21 N06.22 N06.29
+R09.A R40.2A R92.3 Z02.84 Z05.81 Z05.89 Z16.13 Z22.34 Z22.35 Z29.81 Z29.89 Z55.6 Z58.8 Z59.10 Z59.11 Z59.12 Z59.19
+Z62.23 Z62.24 Z62.814 Z62.815 Z62.823 Z62.83 Z62.892 Z83.710 Z83.711 Z83.718 Z83.719 Z91.141 Z91.148 Z91.151 Z91.158
+Z91.413 Z91.414 Z91.85 Z91.A41 Z91.A48 Z91.A51 Z91.A58 Z91.A91 Z91.A98
+"""
 
 
 class Cause(NamedTuple):
@@ -43,9 +54,11 @@ class Diagnoses:
     @cached_property
     def _pool(self) -> list[str]:
         """Billable codes of everyday chapters, in an order that depends on the seed alone."""
-        table = entries(ICD10CM)
+        table, too_new = entries(ICD10CM), ("H35", *_TOO_NEW.split())
         codes = [
-            code for code, entry in table.items() if entry.group and code[0] in "DEFGHIJKLMNRZ" and code[:3] != "H35"
+            code
+            for code, entry in table.items()
+            if entry.group and code[0] in "DEFGHIJKLMNRZ" and not code.startswith(too_new)
         ]
         # Short codes are the common ones in real claims.
         keys = self.recipe.rng(0).random(len(codes)) * [len(code) ** 4 for code in codes]

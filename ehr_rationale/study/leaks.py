@@ -133,8 +133,9 @@ def _check_codes(audit: LeakAudit, cohort: Cohort, facts: pl.DataFrame, history:
             name, advice = "an empty history", "Give everyone in the study in --patients, with or without claims."
             if column < len(nodes):
                 name, advice = _named(cohort, *nodes.row(column))
+            of_examples = " index dates of the" if carriers[column] > people[column] else ""
             findings.append(
-                f"{ppv[column]:.0%} of the {people[column]:,.0f} patients with {name} are cases, "
+                f"{ppv[column]:.0%} of the{of_examples} {people[column]:,.0f} patients with {name} are cases, "
                 f"{coverage[column]:.0%} of all cases. {advice}"
             )
 
