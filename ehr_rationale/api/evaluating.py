@@ -121,8 +121,8 @@ def figures_of(
     if scored.is_external:
         return figures | {"shift": shift(run, scored, min_count)}
     figures |= {"leaks": run.summary["leaks"]} if "leaks" in run.summary else {}
-    if scored.split == TEST and (found := run.summary.get("faithfulness")):
-        figures["faithfulness"] = found
+    if scored.split == TEST and "faithfulness" in run.summary:
+        figures["faithfulness"] = run.summary["faithfulness"]
     return figures | {"sample_size": public(_study_size(run))}
 
 

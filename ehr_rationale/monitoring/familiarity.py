@@ -228,8 +228,8 @@ def _with_ages_checked(cohort: Cohort, ages: tuple[int, int] | None) -> Cohort:
     if ages is None:
         return cohort
     age, (youngest, oldest) = pl.col("age").floor(), ages
-    beyond = pl.when(age < youngest).then(pl.lit(f"younger than the model's patients (under {youngest})"))
-    beyond = beyond.when(age > oldest).then(pl.lit(f"older than the model's patients (over {oldest})"))
+    too_young = pl.when(age < youngest).then(pl.lit(f"younger than the model's patients (under {youngest})"))
+    beyond = too_young.when(age > oldest).then(pl.lit(f"older than the model's patients (over {oldest})"))
     earlier = pl.col("outside_study") if "outside_study" in cohort.examples.columns else pl.lit(None, pl.String)
     return replace(cohort, examples=cohort.examples.with_columns(outside_study=earlier.fill_null(beyond)))
 
