@@ -22,15 +22,18 @@ _REMEDY = "Give --since a file as `predict` wrote it."
 def read_earlier(source: Input, card: Card) -> pl.DataFrame:
     """`patient_id`, `earlier_risk` and `earlier_rationale`, for those in the study on their latest index date."""
     table = open_table(source, Reading(), Scratch())
-    if missing := [name for name in _NEEDED if name not in table.header]:
+    spelled = {name.strip().lower(): name for name in table.header}
+    if missing := [name for name in _NEEDED if name not in spelled]:
         raise InputError(f"{table.name} has no {' or '.join(missing)} column. {_REMEDY}")
-    optional = {name: pl.col(name) if name in table.header else pl.lit(None, pl.String) for name in _OPTIONAL}
+    columns = {name: spelled.get(name, pl.lit(None, pl.String)) for name in (*_NEEDED, *_OPTIONAL)}
+    is_blank = pl.all_horizontal(pl.col("patient_id", "risk").cast(pl.String).str.strip_chars().fill_null("") == "")
     with naming(table.name):
-        rows = table.frame.select(*_NEEDED, **optional).collect()
+        rows = table.frame.select(**columns).filter(~is_blank).collect()
     rows = rows.with_columns(
         patient_ids(rows["patient_id"], table.name),
         *(tidy(rows[name], table.name) for name in ("outside_study", "model")),
-        pl.col("risk").cast(pl.Float64, strict=False),
+        # A spreadsheet may have saved it with a decimal comma.
+        pl.col("risk").cast(pl.String).str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False),
         # Any other spelling of a date would not sort, and then the file's own order serves.
         pl.col("index_date").cast(pl.String).str.extract(r"^\d{4}-\d\d-\d\d.*", 0),
     )

@@ -50,6 +50,13 @@ def test_an_unchanged_month_lists_nobody(month, model, scored):
     assert worklist(model, cohort=first(month, 100), since=scored).is_empty()
 
 
+def test_a_since_file_may_have_been_through_a_spreadsheet(month, model, scored):
+    write_frames([scored], Path("earlier.csv"))
+    saved = pl.read_csv("earlier.csv").rename(str.upper).write_csv(separator=";", decimal_comma=True)
+    Path("earlier.csv").write_text(saved + ";;;\n\n")
+    assert worklist(model, cohort=first(month, 100), since="earlier.csv").is_empty()
+
+
 def test_ids_that_match_nobody_are_warned_of(month, model, scored, caplog):
     worklist(model, cohort=first(month, 20), since=scored.with_columns(pl.col("patient_id") + "x"))
     assert "None of these patients" in caplog.text
