@@ -23,10 +23,10 @@ from ehr_rationale.settings.design import Design
 from ehr_rationale.settings.reading import Reading
 from ehr_rationale.study.building import build_cohort
 from ehr_rationale.study.cohort import Cohort
+from ehr_rationale.study.doubles import with_persons
 from ehr_rationale.study.flow import Flow
 from ehr_rationale.study.purpose import Purpose
 from ehr_rationale.study.splits import with_run_splits, with_splits
-from ehr_rationale.study.twins import with_persons
 from ehr_rationale.vocab.systems import DIAGNOSES, system_name
 
 if TYPE_CHECKING:

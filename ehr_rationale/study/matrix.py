@@ -5,8 +5,6 @@ from scipy import sparse
 
 from ehr_rationale.study.cohort import Cohort
 
-MAX_EXAMPLES = 100_000
-
 
 def presence(cohort: Cohort) -> sparse.csr_array:
     """[examples, codes]: 1 where the code is in the history."""

@@ -25,7 +25,7 @@ def people_of(examples: pl.DataFrame) -> pl.Series:
     return examples["person" if "person" in examples.columns else "patient_id"]
 
 
-def _with_twins_together(examples: pl.DataFrame) -> pl.DataFrame:
+def _with_doubles_together(examples: pl.DataFrame) -> pl.DataFrame:
     """In the latest of their splits, so that nobody whom the user set aside for testing is learned from."""
     if "person" not in examples.columns:
         return examples
@@ -67,17 +67,17 @@ def _by_site(examples: pl.DataFrame, column: str, seed: int) -> pl.DataFrame:
 
 def _by_patient(examples: pl.DataFrame, seed: int) -> pl.DataFrame:
     place = pl.lit(stable_fraction(people_of(examples), seed))
-    return _with_twins_together(examples.with_columns(split=pl.coalesce("split", _cut(place))))
+    return _with_doubles_together(examples.with_columns(split=pl.coalesce("split", _cut(place))))
 
 
 def with_splits(examples: pl.DataFrame, design: Design) -> pl.DataFrame:
     if design.split_by == "time":
-        return _with_twins_together(_by_time(examples))
+        return _with_doubles_together(_by_time(examples))
     if design.split_by != "patient":
-        return _with_twins_together(_by_site(examples, design.split_by, design.split_seed))
+        return _with_doubles_together(_by_site(examples, design.split_by, design.split_seed))
     missing = examples["split"].null_count()
     if not missing:
-        return _with_twins_together(examples)
+        return _with_doubles_together(examples)
     if missing < len(examples):
         log.warning("%s patients have no split, and are given one from their id.", f"{missing:,}")
     return _by_patient(examples, design.split_seed)

@@ -2,7 +2,7 @@
 
 Each record is reduced to a few of its events, drawn so that like records draw the same ones: the events are hashed into
 bins, and each bin keeps its lowest hash (one-permutation MinHash).
-Twins are never merged. They are only kept in one split, so a false match costs little.
+Doubles are never merged. They are only kept in one split, so a false match costs little.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def _is_first(drawn: Array) -> Array:
     return np.stack([(drawn[:, :draw] != drawn[:, [draw]]).all(1) for draw in range(_DRAWS)], axis=1)
 
 
-def _are_twins(pairs: Array, drawn: Array, people: pl.DataFrame, is_dated: bool) -> Array:
+def _are_doubles(pairs: Array, drawn: Array, people: pl.DataFrame, is_dated: bool) -> Array:
     ours, theirs = drawn[pairs[:, 0]], drawn[pairs[:, 1]]
     carriers = np.empty(ours.shape, int)
     for draw in range(_DRAWS):
@@ -80,7 +80,7 @@ def _first_ids(cohort: Cohort) -> pl.Series:
     latest, ids = cohort.where(pl.col("patient_id").is_last_distinct()), cohort.examples["patient_id"]
     people, drawn = latest.examples, np.concatenate([_drawn(part) for part in latest.parts()])
     pairs = np.unique(np.concatenate(list(_candidates(drawn))), axis=0)
-    pairs = pairs[_are_twins(pairs, drawn, people, cohort.is_dated)] if len(pairs) else pairs
+    pairs = pairs[_are_doubles(pairs, drawn, people, cohort.is_dated)] if len(pairs) else pairs
     first = np.arange(len(people))
     while (first[pairs[:, 0]] != first[pairs[:, 1]]).any():
         np.minimum.at(first, pairs, first[pairs].min(1, keepdims=True))
@@ -88,13 +88,13 @@ def _first_ids(cohort: Cohort) -> pl.Series:
 
 
 def with_persons(cohort: Cohort) -> Cohort:
-    """If there are twins, the examples gain `person`."""
+    """If there are doubles, the examples gain `person`."""
     examples = cohort.examples.with_columns(person=_first_ids(cohort))
-    twins = examples.filter(pl.col("person") != pl.col("patient_id"))
-    if twins.is_empty():
+    doubles = examples.filter(pl.col("person") != pl.col("patient_id"))
+    if doubles.is_empty():
         return cohort
     log.warning(
         "Another id's record is repeated under %s, such as %s's under %s. Each pair is kept in one split.",
-        counted(twins["patient_id"].n_unique(), "id"), *twins["person", "patient_id"].row(0),
+        counted(doubles["patient_id"].n_unique(), "id"), *doubles["person", "patient_id"].row(0),
     )  # fmt: skip
     return replace(cohort, examples=examples)
