@@ -90,7 +90,9 @@ def fit(
         recipe = (splits, space, training, fit_method, observer)
         for candidate in scorecards(fitted, review, *recipe) if is_default and fitted else networks(fitted, *recipe):
             observer.begin("Calibrating")
-            card = _card(candidate, fitted, material, settings).model_copy(update={"assumptions": assumptions})
+            card = _card(candidate, fitted, material, rivals(), settings).model_copy(
+                update={"assumptions": assumptions}
+            )
             model = Model(card, material.tokenizer, candidate.method, candidate.scorecard)
             observer.begin("Auditing the rationales")
             audit = _audit(model, material, rivals()) if training.audit and training.method != "full" else None
@@ -102,11 +104,16 @@ def fit(
     )
 
 
-def _outcome(candidate: Candidate, fitted: Fitted | None, material: Material, prevalence: float | None) -> Outcome:
+def _outcome(
+    candidate: Candidate, fitted: Fitted | None, material: Material, rivals: Rivals, prevalence: float | None
+) -> Outcome:
     scorecard, splits, whole = candidate.scorecard, material.splits, material.part(VAL).sample(CALIBRATION_EXAMPLES)
     val = whole if scorecard is None else scorecard.applied(whole)
     shown = candidate.method.rationales(val)
-    training_share = len(splits.train) / (len(splits.train) + len(val))
+    expected = None
+    if fitted is not None:
+        beyond = rivals.taught(whole, material.tokenizer.space) - fitted.scorecard.on_every_fact(whole)
+        expected = Expected(expit(fitted.log_odds(whole)), len(splits.train) / (len(splits.train) + len(val)), beyond)
     return fit_outcome(
         candidate.method.logits(shown),
         val,
@@ -116,19 +123,19 @@ def _outcome(candidate: Candidate, fitted: Fitted | None, material: Material, pr
         ),
         prevalence=prevalence,
         scorecard=scorecard,
-        expected=fitted and Expected(expit(fitted.log_odds(whole)), training_share),
+        expected=expected,
         earlier=material.earlier,
     )
 
 
-def _card(candidate: Candidate, fitted: Fitted | None, material: Material, settings: Settings) -> Card:
+def _card(candidate: Candidate, fitted: Fitted | None, material: Material, rivals: Rivals, settings: Settings) -> Card:
     card = Card(
         kind="codes",
         settings=settings,
         spec=material.tokenizer.spec,
         network=candidate.network,
         encoder_gain=candidate.encoder_gain,
-        outcome=_outcome(candidate, fitted, material, settings.training.prevalence),
+        outcome=_outcome(candidate, fitted, material, rivals, settings.training.prevalence),
     )
     if fitted is None:
         return card

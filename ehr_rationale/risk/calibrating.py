@@ -14,6 +14,9 @@ from ehr_rationale.tokens.examples import SCORE, Examples
 from ehr_rationale.tokens.sampling import evidence_weights
 
 CHANCE_SCORE = 2.33  # one model in a hundred that knows nothing passes
+# Over validation's information. Two is the calibration line's own error. The rest, chosen on simulated cohorts, is
+# for a prior that was itself learned from few cases.
+SMALL_SAMPLE = 8
 OTHER_RATE_SCORE = 3.0  # standard errors
 
 
@@ -22,6 +25,7 @@ class Expected(NamedTuple):
 
     risks: Array
     share: float  # training's, of all the evidence on the outcome's rate
+    beyond: Array  # what the rivals would add to the log odds
 
 
 def _pooled_shift(calibrated: Array, val: Examples, expected: Expected) -> float:
@@ -49,7 +53,16 @@ def _unexplained(scorecard: Scorecard, val: Examples, shown: Examples, risks: Ar
         return np.array([part.total(part.column(SCORE)), scorecard.uncertainty(part)])
 
     terms, variances = np.concatenate([sums(block) for block in val.blocks()], axis=1) - sums(shown)
-    return float(terms.var() + variances.mean() + 2 / max(1e-9, val.weights @ (risks * (1 - risks))))
+    return float(terms.var() + variances.mean() + SMALL_SAMPLE / max(1e-9, val.weights @ (risks * (1 - risks))))
+
+
+def _beyond_the_model(expected: Expected, val: Examples) -> float:
+    """The variance of what the rivals know and the scorecard cannot say, as far as validation bears it out."""
+    weights, risks = evidence_weights(val), expected.risks
+    curvature = weights * risks * (1 - risks)
+    added = expected.beyond - np.average(expected.beyond, weights=curvature)
+    borne_out = added @ (weights * (val.labels - risks)) / max(curvature @ added**2, 1e-9)
+    return float(np.clip(borne_out, 0, 1) ** 2 * added.var())
 
 
 def fit_outcome(
@@ -75,6 +88,9 @@ def fit_outcome(
         stands_for = np.where(val.labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
     percentiles = np.percentile(risks, range(1, 100), weights=stands_for, method="inverted_cdf")
     calibrated = line.calibrated(logits)
+    unexplained = (
+        scorecard and expected and _unexplained(scorecard, val, shown, risks) + _beyond_the_model(expected, val)
+    )
     shifts = [level_shift(calibrated, share * risks, weights) for share in earlier.values()]
     return Outcome(
         slope=slope,
@@ -82,6 +98,6 @@ def fit_outcome(
         base_rate=prevalence or base_rate,
         percentiles=tuple(percentiles.tolist()),
         earlier=tuple(zip(earlier, np.maximum.accumulate(shifts).clip(max=0).tolist(), strict=True)),
-        unexplained=None if scorecard is None else _unexplained(scorecard, val, shown, risks),
+        unexplained=unexplained,
         beats_chance=_beats_chance(risks, val),
     )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.metrics.calibration import level_shift
@@ -12,7 +12,7 @@ from ehr_rationale.tokens.examples import ID, Examples
 from ehr_rationale.tokens.sampling import evidence_weights
 
 MIN_TERM = 0.15  # log odds
-CHANCE_SHARE, SURE_DOUBT = 0.03, 0.3
+CHANCE_SHARE, SURE_DOUBT = 0.05, 0.3
 DOUBT_STEPS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 1.0)
 FIRST_SCORE, NEXT_SCORE = 3.0, 2.0  # standard errors
 
@@ -36,9 +36,21 @@ def adds_clearly(added: Array, log_odds: Array, val: Examples, standard_errors: 
     return bool(slope > standard_errors * np.sqrt(information))
 
 
+def _after_validation(doubts: Array, terms: Array, log_odds: Array, val: Examples) -> Array:
+    """Bayes's rule: how much likelier the validation labels are if a fact has its effect than if it has none."""
+    ids, owners, doubts = val.column(ID), val.owners(), doubts.clip(1e-9, 1 - 1e-9)
+    without = log_odds[owners] - terms
+    # A term is the effect, if there is one, times the chance that there is.
+    effects = terms / np.maximum(1 - doubts, 0.15)[ids]
+    gains = val.labels[owners] * effects - np.logaddexp(0, without + effects) + np.logaddexp(0, without)
+    return np.asarray(expit(logit(doubts) - np.bincount(ids, gains * evidence_weights(val)[owners], len(doubts))))
+
+
 def without_chance_facts(scorecard: Scorecard, doubts: Array, sample: Examples, val: Examples) -> Scorecard:
     """Real records have many weak reasons, each in doubt. The least doubtful join while the rest hold on validation."""
     with_all, terms, ids = scorecard.on_every_fact(val), scorecard.terms(val), val.column(ID)
+    with_all = with_all + level_shift(with_all, val.labels, val.weights)
+    doubts = _after_validation(doubts, terms, with_all, val)
     is_kept = _sure(scorecard.terms(sample), doubts, sample) | scorecard.marked | scorecard.considered
     needed = FIRST_SCORE
     for doubt in DOUBT_STEPS:

@@ -24,6 +24,7 @@ from ehr_rationale.tokens.sampling import bounded, evidence_weights
 SITE_ROUNDS = 3
 TEACHER_WEIGHT = 30  # a teacher's risk is far less noisy than a label, and counts as so many
 TEACHER_LEAD = 1.5  # standard errors
+TEACHER_CASES = 200  # with fewer, too much of what a teacher knows is chance
 
 Teacher = Callable[[Examples], Array]  # log odds
 
@@ -145,7 +146,8 @@ def fit_scorecard(
     ):
         regression = fitting.again(courses)
     fitted = fitting.fitted(regression)
-    lesson = teacher and _lesson(fitting, fitted, teacher, val)
+    has_enough = len(np.unique(sample.patients[sample.labels == 1])) >= TEACHER_CASES
+    lesson = _lesson(fitting, fitted, teacher, val) if teacher and has_enough else None
     if lesson:
         sample, fitted = lesson, fitting.fitted(fitting.again(fitted.scorecard.courses, lesson))
     scorecard = replace(
