@@ -25,7 +25,7 @@ _BEGINNINGS = ("index_date", "prediction_time", "birth", "start", "start_date")
 # What exports and query tools write under the last row, where an id would be.
 _TRAILER = (
     r"(?i)^\W*((trailer|footer|eof|end of \w+|(grand |sub)?totals?|(record|row)[ _]?count)([\s:=].*)?|trl|tlr"
-    r"|\d+ (rows?|records?|row\(s\))( \w+)?)\W*$"
+    r"|\d+ (rows?|records?|row\(s\))( \w+)?)\W*$|^[`=*_~-]{3,}$"
 )
 
 

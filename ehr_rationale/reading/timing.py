@@ -28,17 +28,22 @@ def _moment(fields: Fields, role: str, day: str, time: str) -> dict[str, pl.Expr
 
 
 def _is_open(fields: Fields, rows: pl.LazyFrame, is_unended: pl.Expr) -> pl.Expr:
-    """Without a setting, a row with no end is a stay only if most rows have one."""
-    if fields.columns.has("setting"):
-        is_unended &= pl.col("__setting").eq_missing("inpatient")
-    unended, begun = fields.collect(rows.select(unended=is_unended.sum(), begun=_START.count())).row(0)
-    if not unended or (not fields.columns.has("setting") and unended > max(begun / 2, _FEW_ROWS)):
+    """Of the rows whose setting is unknown, those with no end are stays only if most have one."""
+    setting = pl.col("__setting") if fields.columns.has("setting") else pl.lit(None, pl.String)
+    is_stay, is_unknown = setting.eq_missing("inpatient"), setting.is_null() & _START.is_not_null()
+    counts = rows.select(
+        stays=(is_unended & is_stay).sum(), others=(is_unended & is_unknown).sum(), of=is_unknown.sum()
+    )
+    unended, others, unknown = fields.collect(counts).row(0)
+    if others <= max(unknown / 2, 0 if fields.columns.has("setting") else _FEW_ROWS):
+        is_stay, unended = is_stay | is_unknown, unended + others
+    if not unended:
         return pl.lit(False)
     log.warning(
         "%s has rows of stays with no end (%s in all). Those are still open, so their codes enter no history.",
         fields.name, f"{unended:,}",
     )  # fmt: skip
-    return is_unended
+    return is_unended & is_stay
 
 
 def _in_stays(fields: Fields, rows: pl.LazyFrame) -> pl.LazyFrame:

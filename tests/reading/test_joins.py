@@ -43,6 +43,11 @@ def test_dated_diagnoses_wait_for_the_discharge_and_tests_do_not(write, key):
     ]
 
 
+def test_lines_may_have_a_title_above_their_header(write):
+    write("claim_id,patient_id,date 1,a,2020-01-14", "in/claims.csv")
+    assert codes(prepare(write("Diagnoses, claim_id,code 1,I10", "in/lines.csv").parent)) == ["I10"]
+
+
 def test_a_denied_header_takes_its_lines_unless_it_was_paid_later(write):
     claims = "1,a,2020-01-14,denied 2,a,2020-02-14,denied 2,a,2020-02-14,paid 2,a,2020-02-14,paid"
     write(f"claim_id,patient_id,date,status {claims}", "in/claims.csv")

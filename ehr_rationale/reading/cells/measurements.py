@@ -66,7 +66,7 @@ def decimal_mark_of(spelled: pl.Series, where: str) -> str:
 def _parts(text: pl.Series) -> pl.DataFrame:
     if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # as most are, and many times quicker
         return text.to_frame("digits").with_columns(pl.lit(None, pl.String).alias(n) for n in ("sign", "plus", "unit"))
-    text = text.str.replace("\u2212", "-", literal=True)
+    text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
     text = text.str.replace_all(_GROUPING, "${1}${2}").str.replace_all(_GROUPING, "${1}${2}")
     parts = text.str.extract_groups(_RESULT).struct.unnest()
     # 120/80 is two numbers, and no number with a unit.

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import unicodedata
 from decimal import Decimal
 
 import polars as pl
@@ -188,7 +189,7 @@ def deaths(values: pl.Series, where: str) -> pl.Series:
 
 
 def setting_of(text: str) -> str | None:
-    word = re.sub(r"[\W_]", "", text.lower())
+    word = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).lower())
     return next((setting for setting, pattern in _SETTINGS.items() if re.fullmatch(pattern, word)), None)
 
 

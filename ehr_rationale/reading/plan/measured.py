@@ -9,7 +9,7 @@ from ehr_rationale.reading.plan.names import phrase, simplified
 from ehr_rationale.reading.plan.sample import Sample
 from ehr_rationale.reading.sources.tables import Table
 
-_VALUE = r"[<>≤≥=]*\s*-?(0|[1-9]\d*|\d*[.,]\d+)\+?|\d{2,3} ?/ ?\d{2,3}"
+_VALUE = r"[<>≤≥=]*\s*-?(0|[1-9]\d*|\d*[.,]\d+)([eE][+-]?\d+)?\+?|\d{2,3} ?/ ?\d{2,3}"
 _OF_CODES = (
     r"code|diagnos|icd|condition|cause|reason|problem|concept|item|procedure|drug|drg|cpt|hcpcs|ndc|snomed|loinc|rx"
     r"|\b(id|dx\w*|event|type|category|term|test)\b"
@@ -20,7 +20,8 @@ _USUAL_TESTS = (
 )
 # Ids, money, bookkeeping, and whatever may tell what happened later.
 _NO_TEST = (
-    r"^$|^unnamed|id$|^(sno|x|index)$|\b(id|mrn|npi|code|seq|line|row|rank|version|system|unit|type|fold|zip\w*|phone"
+    r"^$|^unnamed|(?<!ac|ip)(?<![ou])id$"
+    r"|^(sno|x|index)$|\b(id|mrn|npi|code|seq|line|row|rank|version|system|unit|type|fold|zip\w*|phone"
     r"|fips|year|month|day|week|quarter|date|offset|duration|amount|paid|price|copay|deductible|allowed|billed|premium"
     r"|payment|visit|note|comment|name|description|text|label|target|class|outcome|event|next|future|risk|discharge"
     r"|admission|survey|sample|sampling|provider|days|hours|minutes|months)s?\b|cost|charge|follow|surv|readmi|mortal"
@@ -32,8 +33,10 @@ def _are_values(sample: Sample, column: str) -> bool:
     return sample.mostly(column, _VALUE) and not re.search(_OF_CODES, phrase(column))
 
 
-def is_usual_test(sample: Sample, column: str) -> bool:
-    return bool(re.match(_USUAL_TESTS, phrase(column))) and sample.mostly(column, _VALUE)
+def may_be_test(sample: Sample, column: str, is_among_tests: bool) -> bool:
+    words = phrase(column)
+    is_named_so = not words.endswith("id") if is_among_tests else re.match(_USUAL_TESTS, words)
+    return bool(words and is_named_so) and sample.mostly(column, _VALUE)
 
 
 def are_tests(table: Table, sample: Sample, asked: list[str], system: str | None) -> list[str]:
@@ -56,7 +59,7 @@ def are_tests(table: Table, sample: Sample, asked: list[str], system: str | None
 def tests_in(table: Table, sample: Sample, taken: Collection[str]) -> list[str]:
     """Beside one with numbers, a column that is blank in the first rows is a rarer test."""
     free = [name for name in table.header if name not in taken and simplified(name)]
-    free = [name for name in free if not re.search(_NO_TEST, phrase(name).replace("lipid", "").replace("acid", ""))]
+    free = [name for name in free if not re.search(_NO_TEST, phrase(name))]
     numeric = [name for name in free if sample.mostly(name, _VALUE) and not sample.holds_dates(name)]
     if all(map(sample.is_flag, numeric)):
         return []

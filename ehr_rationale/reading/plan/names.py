@@ -202,11 +202,11 @@ class Header:
 
 
 def is_header(fields: Sequence[str], id_column: str | None) -> bool:
-    """Whether a line names a patient id."""
+    """Whether a line names a patient id, or the key to a table that has one."""
     usual = {simplified(name) for name in (*_USUAL["patient_id"].split(), id_column or "id")}
     if any(re.match(r"\s*(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{2,4}|[A-Z]\d\d\.?\d*\s*$)", field) for field in fields):
         usual -= {"id", "patient"}  # in a record, ID is Idaho
+    named = f"{_PHRASES['patient_id'][0]}|{CARE_ID}"
     return any(
-        simplified(field) in usual or (len(field) < 30 and re.fullmatch(_PHRASES["patient_id"][0], phrase(field)))
-        for field in fields
+        simplified(field) in usual or (len(field) < 30 and re.fullmatch(named, phrase(field))) for field in fields
     )

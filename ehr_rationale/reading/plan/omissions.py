@@ -8,7 +8,7 @@ from pathlib import Path
 from ehr_rationale.reading.plan.choices import flag_for
 from ehr_rationale.reading.plan.code_columns import hints_at_codes
 from ehr_rationale.reading.plan.columns import DIAGNOSIS, NONE, READING
-from ehr_rationale.reading.plan.measured import is_usual_test
+from ehr_rationale.reading.plan.measured import may_be_test
 from ehr_rationale.reading.plan.names import (
     ENROLMENT_FILES,
     is_admission,
@@ -218,7 +218,8 @@ class Omissions:
                 yield column, f"dates; {option} or --column"
         if self._use in (Use.CLAIMS, Use.REGISTER) and "codes" not in self._settled:
             option = "--code-columns" if self._use == Use.CLAIMS else "--covariates"
-            yield from ((name, f"measurements; {option}") for name in self._unused if is_usual_test(sample, name))
+            is_wide = any(column.kind == READING for column in self._columns.codes)
+            yield from ((name, f"numbers; {option}") for name in self._unused if may_be_test(sample, name, is_wide))
         ids = [] if "patient_id" in self._settled else [*names.candidates("patient_id"), *self._doubtful_id()]
         yield from ((column, "ids; --id-column") for column in ids if column in self._unused and phrase(column) != "id")
         if self._use == Use.CLAIMS and self._is_open("value"):
@@ -229,7 +230,7 @@ class Omissions:
         """Columns that tell apart the people who share a subscriber's id."""
         own = self._columns.roles.get("patient_id")
         named = [name for name in self._table.names.matching(_DEPENDANTS) if name in self._unused]
-        named = [name for name in named if self._sample.is_brief(name) or not phrase(name).endswith("id")]
+        named = [name for name in named if self._sample.mostly(name, r"\d\d?") or not phrase(name).endswith("id")]
         return [name for name in named if own is not None and self._sample.varies_within(name, own)]
 
     def _is_dated_early(self) -> bool:
