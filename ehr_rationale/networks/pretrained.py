@@ -11,7 +11,6 @@ from transformers.initialization import no_init_weights
 from ehr_rationale.errors import InputError
 from ehr_rationale.networks.bert import Windows
 from ehr_rationale.networks.blueprint import Blueprint
-from ehr_rationale.networks.kernels import quick_scoring
 from ehr_rationale.networks.soft_masks import soft_mask
 from ehr_rationale.networks.vetting import vet
 from ehr_rationale.settings.training import Training
@@ -74,5 +73,5 @@ class PretrainedEncoder(nn.Module):
             inputs["token_type_ids"] = windows.segments
         accepted = {name: value for name, value in inputs.items() if name in self._accepted}
         masking = soft_mask(self.model, windows) if windows.is_soft else nullcontext(windows.mask.long())
-        with masking as mask, quick_scoring(windows.vectors):
+        with masking as mask:
             return self.model(**accepted, attention_mask=mask).last_hidden_state  # type: ignore[no-any-return]

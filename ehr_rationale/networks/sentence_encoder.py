@@ -10,7 +10,6 @@ from transformers import AutoModel
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.networks.configs import SPARE_POSITIONS, pretrained_config
-from ehr_rationale.networks.kernels import quick_scoring
 from ehr_rationale.text.hub import fetch
 from ehr_rationale.text.likeness import Words
 from ehr_rationale.text.words import load_pieces
@@ -49,8 +48,7 @@ class SentenceEncoder:
         """[texts, pieces, width]"""
         ids = nn.utils.rnn.pad_sequence(texts, batch_first=True).to(self._model.device)
         mask = nn.utils.rnn.pad_sequence(list(map(torch.ones_like, texts)), batch_first=True).to(ids.device)
-        with quick_scoring(ids):
-            return np.asarray(self._model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu())
+        return np.asarray(self._model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu())
 
 
 def _add_pieces(words: Array, states: Array, word_of: list[int | None]) -> None:

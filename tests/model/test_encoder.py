@@ -1,6 +1,7 @@
 """The encoder reads the shown facts' events in order, and is kept only where that pays."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from ehr_rationale.tokens.sequences import AGO, EARLIER, HOUR, NEWEST, SINCE, TI
 from tests.model import sequences as simulated
 from tests.model.reasons import cut_to_rationales
 from tests.model.sequences import COUGH, FLARE, VACCINE
+from tests.training.test_interruptions import Interrupter, weights
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +86,12 @@ def test_a_fact_whose_direction_was_reviewed_is_never_read(cohort):
         not reasons(predict(cohort, run=run.path, split="test"))["course"].str.contains("timing of .*obstructive").any()
     )
     assert (run.card.encoder_gain or 0) < 0.02
+
+
+def test_an_interrupted_encoder_resumes_to_the_same_model(cohort, encoder_run):
+    with pytest.raises(KeyboardInterrupt):
+        train(cohort, observer=Interrupter("Encoder, with the courses", act=Mock(side_effect=KeyboardInterrupt)))
+    assert weights(train(resume=True)) == weights(encoder_run)
 
 
 def test_no_network_is_trained_where_order_says_nothing(run):

@@ -52,9 +52,10 @@ def test_expred_variants_train_and_score(small, variant):
     assert predict(small.cohort, run=run)["risk"].n_unique() > 10
 
 
-def test_expreds_paper_preset_trains_and_scores(small):
-    run = train(small.cohort, method="expred", preset="paper", rationales=small.causes, epochs=1, audit=False)
-    assert predict(small.cohort, run=run)["risk"].is_finite().all()
+def test_expreds_paper_preset_learns_the_marked_events(small):
+    options = {"method": "expred", "preset": "paper", "epochs": 3, "learning_rate": 5e-3, "audit": False}
+    run = train(small.cohort, rationales=small.causes, **options)
+    assert evaluate(run)["faithfulness"]["marks"]["micro_f1"] > 0.4
 
 
 def test_lambda_is_chosen_on_validation(small):
@@ -73,9 +74,11 @@ def test_causal_takes_a_list_of_codes_for_everyone(small, write, caplog):
     assert "no patient's history has the marked Q99.9" in caplog.text
 
 
-def test_a_pretrained_encoder_takes_codes_in_place_of_words(small, tiny_encoder):
-    run = train(small.cohort, encoder=tiny_encoder, window=31, epochs=2, audit=False)
-    assert predict(small.cohort, run=run)["risk"].n_unique() > 10
+def test_a_pretrained_encoder_takes_codes_in_place_of_words(few_labs, tiny_encoder):
+    run = train(few_labs.cohort, method="full", encoder=tiny_encoder, window=31, epochs=2, audit=False)
+    predicted = predict(few_labs.cohort, run=run)
+    np.testing.assert_allclose(predicted["risk"], pl.read_parquet(run / "predictions.parquet")["risk"], atol=1e-5)
+    assert roc_auc_score(few_labs.patients["label"], predicted["risk"]) > 0.65
 
 
 def test_the_budget_is_a_cap_and_not_a_quota(planted):

@@ -1,20 +1,23 @@
 import errno
-import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 
-from ehr_rationale import InputError, RunError, TrainingError, evaluate, train
+from ehr_rationale import InputError, RunError, TrainingError, evaluate, predict, train
 from ehr_rationale.observer import Observer
 
-QUICK = {"epochs": 2, "dropout": 0.1}
+QUICK = {"objective": "equation3", "epochs": 2, "dropout": 0.1}  # a method of two stages
 
 
 class Interrupter(Observer):
@@ -57,14 +60,14 @@ def unbroken(cohort):
     return train(cohort, out=cohort.parent / "unbroken", **QUICK)
 
 
-def interrupt(cohort, task="Selector", step=1, **options):
+def interrupt(cohort, task="Causal term", step=1, **options):
     with pytest.raises(KeyboardInterrupt):
         train(cohort, observer=Interrupter(task, step), **QUICK | options)
 
 
 @pytest.mark.parametrize(
     ("task", "step"),
-    [("Predictor on shortlists", 7), ("Selector", 2), ("Predictor on shortlists", 1), ("Scoring patients", 1)],
+    [("Warm-up", 1), ("Causal term", 2), ("Scoring patients", 1)],
 )
 def test_resume_ends_with_the_unbroken_model(cohort, unbroken, task, step):
     interrupt(cohort, task, step)
@@ -78,9 +81,9 @@ def test_resume_ends_with_the_unbroken_model(cohort, unbroken, task, step):
 @pytest.mark.parametrize("task", ["Explainer", "Predictor on rationales"])
 def test_resume_across_expreds_stages(small, cohort, task):
     small.causes.write_parquet("marks.parquet")
-    options = {"method": "expred", "rationales": "marks.parquet", "audit": False}
+    options = {"method": "expred", "objective": None, "rationales": "marks.parquet", "audit": False}
     interrupt(cohort, task, step=6, **options)
-    assert weights(train(resume=True)) == weights(train(cohort, **QUICK, **options))
+    assert weights(train(resume=True)) == weights(train(cohort, **QUICK | options))
 
 
 def test_another_seed_gives_another_model(cohort, unbroken):
@@ -88,7 +91,7 @@ def test_another_seed_gives_another_model(cohort, unbroken):
 
 
 def test_resume_after_a_kill(cohort):
-    Path("slow.toml").write_text("epochs = 3\nbatch_size = 4\naudit = false")
+    Path("slow.toml").write_text('objective = "equation3"\nepochs = 2\nbatch_size = 8\naudit = false')
     command = [
         sys.executable,
         "-m",
@@ -102,7 +105,7 @@ def test_resume_after_a_kill(cohort):
         "a",
     ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if line.strip() == "Selector")
+        next(line for line in process.stderr if line.strip() == "Causal term")
         time.sleep(0.05)
         process.kill()
     with pytest.raises(RunError, match="unfinished"):
@@ -137,11 +140,10 @@ def test_two_trainings_do_not_collide(cohort, unbroken):
     def intrude():
         with pytest.raises(RunError, match="Another training"):
             train(resume=True)
-        with torch.random.fork_rng():  # as another process has its own
-            others.append(train(cohort, epochs=1, audit=False))
+        others.append(train(cohort, method="vib", epochs=1, audit=False))
 
     others = []
-    first = train(cohort, observer=Interrupter("Selector", act=intrude), **QUICK)
+    first = train(cohort, observer=Interrupter("Causal term", act=intrude), **QUICK)
     assert first != others[0]
     assert weights(first) == weights(unbroken)
 
@@ -155,9 +157,24 @@ def test_a_finished_run_or_a_users_folder_is_never_overwritten(cohort, unbroken,
 
 def test_a_diverging_loss_stops_with_a_message(cohort):
     with pytest.raises(TrainingError, match="diverged"):
-        train(cohort, learning_rate=1e30, out="run")
+        train(cohort, learning_rate=1e30, out="run", **QUICK)
     assert not Path("run/model").exists()
 
 
-def test_a_run_records_its_format(unbroken):
-    assert json.loads((unbroken / "run.json").read_text())["format"] == 3
+def test_training_and_scoring_leave_the_callers_seeds_and_accelerator_alone(cohort, unbroken):
+    def draws(between):
+        torch.manual_seed(5), np.random.seed(5), random.seed(5)
+        between()
+        return torch.rand(1).item(), np.random.random(), random.random()
+
+    def train_and_predict():
+        run = train(cohort, **QUICK)
+        assert weights(run) == weights(unbroken)
+        predict(cohort, run=run)
+
+    accelerator = Accelerator(mixed_precision="bf16", cpu=True)
+    try:
+        assert draws(train_and_predict) == draws(lambda: None)
+        assert accelerator.mixed_precision == Accelerator(mixed_precision="bf16", cpu=True).mixed_precision
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)

@@ -36,12 +36,12 @@ def test_two_processes_give_the_gradients_of_one(tmp_path):
 
 def test_two_processes_train_and_predict_while_one_writes_and_prints(small):
     small.cohort.write_parquet("cohort.parquet")
-    done = on_two_processes("ehr_rationale", "train", "--cohort", "cohort.parquet", "--epochs", 2)
+    done = on_two_processes("ehr_rationale", "train", "--cohort", "cohort.parquet", "--method=vib", "--epochs=2")
     assert done.stdout.count("Regression on codes") == done.stderr.count("Saved the run") == 1
     (run,) = Path("runs").iterdir()
     together = predict(small.cohort, run=run)
     np.testing.assert_allclose(
-        together["risk"], predict(small.cohort, run=train(small.cohort, epochs=2))["risk"], atol=0.02
+        together["risk"], predict(small.cohort, run=train(small.cohort, method="vib", epochs=2))["risk"], atol=0.02
     )
 
     done = on_two_processes(
