@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,7 +27,7 @@ EXTRACTS: dict[str, tuple[float, Delay]] = {
 }
 
 
-def as_claims(history: pl.DataFrame, people: pl.DataFrame, delay: Delay, seed: int) -> dict[str, pl.DataFrame]:
+def as_claims(history: pl.DataFrame, people: pl.DataFrame, delay: Delay, seed: int) -> dict[str, Any]:
     """What an insurer would hold: visits go on after the index date, and the outcome is one more code."""
     rng = np.random.default_rng(seed)
     ended = pl.col("index_date") + pl.duration(days="followup_days")
@@ -36,7 +37,7 @@ def as_claims(history: pl.DataFrame, people: pl.DataFrame, delay: Delay, seed: i
     visits = visits.filter(pl.col("date") <= pl.col("end_date").fill_null(CUT))
     outcomes = people.filter(event=1).with_columns(date="ended", code=pl.lit(OUTCOME))
     claims = pl.concat(frame.select("patient_id", "date", "code") for frame in (history, visits, outcomes))
-    paid = pl.col("date") + pl.duration(days=pl.Series(delay(rng, len(claims)).astype(int)))
+    paid = pl.col("date") + pl.duration(days=pl.lit(pl.Series(delay(rng, len(claims)).astype(int))))
     return {
         "cohort": claims.filter(paid <= CUT),
         "patients": people.select(
@@ -46,7 +47,7 @@ def as_claims(history: pl.DataFrame, people: pl.DataFrame, delay: Delay, seed: i
     }
 
 
-def simulated(patients: int, extract: str, seed: int, folder: Path) -> dict[str, float]:
+def simulated(patients: int, extract: str, seed: int, folder: Path) -> dict[str, object]:
     """The ill leave sooner, and one in twenty dies first."""
     leaving, delay = EXTRACTS[extract]
     history, _, people = ehr_rationale.simulate(patients, events=60, case_rate=0.2, censored=leaving, seed=seed)

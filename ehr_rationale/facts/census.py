@@ -42,7 +42,8 @@ def _quantiles(samples: list[pl.DataFrame], min_patients: int) -> Iterator[tuple
     pooled = pl.concat(samples).group_by("node").agg(pl.all().list.explode())
     for node, values, lowest, highest in zip(*pooled.select("node", "value", "lowest", "highest"), strict=True):
         if len(lowest) >= max(min_patients, SCALE_PATIENTS):
-            yield node, Scale.fit(*map(pl.Series.to_numpy, (values, lowest, highest)), MIN_PEOPLE).quantiles.tolist()
+            scale = Scale.fit(values.to_numpy(), lowest.to_numpy(), highest.to_numpy(), MIN_PEOPLE)
+            yield node, scale.quantiles.tolist()
 
 
 def common_facts(train: Cohort, hierarchy: Hierarchy, min_patients: int) -> pl.DataFrame:

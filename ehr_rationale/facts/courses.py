@@ -15,6 +15,7 @@ from ehr_rationale.settings.base import Frozen
 from ehr_rationale.tokens.examples import ID, Examples
 
 Kind = Literal["began_after", "after", "after_first", "after_last", "near", "unfollowed", "burst", "return"]
+Level = Literal[-1, 0, 1]
 HOUR, DAY = 3_600, 86_400  # seconds
 ABNORMAL = 1.3  # as a normal score: a reading in the top or bottom tenth is high or low
 # These hold in a whole record if they hold in a part of it, so a page that shows some of a category still tells true.
@@ -68,7 +69,7 @@ class Timeline:
 
     @cached_property
     def _padded(self) -> Array:
-        return np.r_[-_APART, self.keys, 1 << 62]
+        return np.concatenate([[-_APART], self.keys, [1 << 62]])
 
     def until_next(self, keys: Array) -> Array:
         """Seconds from each of these moments to this fact's next event in the same example, or infinity."""
@@ -120,7 +121,7 @@ class Side(Frozen):
 
     node: int  # its token
     tokens: tuple[int, ...]  # that token, and those that are kinds of it
-    level: Literal[-1, 0, 1] = 0  # only its low or its high readings, or every event
+    level: Level = 0  # only its low or its high readings, or every event
 
     def timeline(self, examples: Examples, ids: Array, owners: Array) -> Timeline:
         """`ids` and `owners` are the examples' own, which a caller gathers once for many sides."""

@@ -105,7 +105,8 @@ def corrected(
     if settings.network.encoder == NO_ENCODER or train.event_store is None or not can_be_judged:
         return Correction()
     survey = applied(train.sample(SURVEYED_EXAMPLES))
-    rows = _vector_rows(scorecard, survey, unread)
+    # A dropped shortcut is read as the unknown fact, and must not come back under that name.
+    rows = _vector_rows(scorecard, survey, unread | (np.arange(len(unread)) == space.unknown))
     surveyed = _events(scorecard, rows, survey)
     if not surveyed.column(TIME).any():  # no record has two moments
         return Correction()

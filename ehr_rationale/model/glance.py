@@ -57,16 +57,15 @@ def _traits(events: Examples, rows: Array, cuts: dict[str, Array]) -> Iterator[T
 def _cuts(values: Array) -> Array:
     """The last is infinite, which gives NaN a band of its own."""
     known = values[~np.isnan(values)]
-    return np.r_[np.quantile(known, np.arange(1, BANDS) / BANDS) if len(known) else [], np.inf]
+    return np.append(np.quantile(known, np.arange(1, BANDS) / BANDS) if len(known) else [], np.inf)
 
 
 def _errors(events: Examples) -> tuple[Array, Array]:
     """[examples]: the scorecard's weighted errors, and their variances."""
     risks = expit(events.offsets + shares_read(events))
     errors = events.labels - risks
-    return events.weights * (errors - np.average(errors, weights=events.weights)), events.weights**2 * risks * (
-        1 - risks
-    )
+    centred = errors - np.average(errors, weights=events.weights)
+    return events.weights * centred, events.weights**2 * risks * (1 - risks)
 
 
 def has_signal(splits: Splits, rows: Array) -> bool:

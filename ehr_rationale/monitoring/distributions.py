@@ -87,7 +87,7 @@ class Distribution(Frozen):
 
     def difference(self, numbers: Array, level: float) -> Difference | None:
         """The widest one that is both large and unlikely. `level` is the most chance of a false finding."""
-        found = []
+        found, numbers = [], numbers.astype(float)  # a cut may lie nearer to a value than float32 can tell
         for cut, before in zip(self.cuts, self.above, strict=True) if len(numbers) else ():
             after = int((numbers > cut).sum())
             moved = Difference(cut, before / self.patients, after / len(numbers))

@@ -14,9 +14,10 @@ from ehr_rationale.tokens.examples import SCORE, Examples
 from ehr_rationale.tokens.sampling import evidence_weights
 
 CHANCE_SCORE = 2.33  # one model in a hundred that knows nothing passes
-# Over validation's information. Two is the calibration line's own error. The rest, chosen on simulated cohorts, is
-# for a prior that was itself learned from few cases.
-SMALL_SAMPLE = 8
+LINE_PARAMETERS = 2
+# A prior that was learned from few cases errs as further parameters would. These were chosen on simulated cohorts.
+FEW_CASES, MOST_ADDED = 300, 8
+UNSHOWN_SHARE = 0.5  # likewise chosen: the posterior overstates what the many idle facts could add
 OTHER_RATE_SCORE = 3.0  # standard errors
 
 
@@ -53,7 +54,9 @@ def _unexplained(scorecard: Scorecard, val: Examples, shown: Examples, risks: Ar
         return np.array([part.total(part.column(SCORE)), scorecard.uncertainty(part)])
 
     terms, variances = np.concatenate([sums(block) for block in val.blocks()], axis=1) - sums(shown)
-    return float(terms.var() + variances.mean() + SMALL_SAMPLE / max(1e-9, val.weights @ (risks * (1 - risks))))
+    information = max(1e-9, val.weights @ (risks * (1 - risks)))
+    parameters = LINE_PARAMETERS + min(FEW_CASES / information, MOST_ADDED)
+    return float(terms.var() + UNSHOWN_SHARE * variances.mean() + parameters / information)
 
 
 def _beyond_the_model(expected: Expected, val: Examples) -> float:
@@ -88,9 +91,9 @@ def fit_outcome(
         stands_for = np.where(val.labels == 1, prevalence / rate, (1 - prevalence) / (1 - rate))
     percentiles = np.percentile(risks, range(1, 100), weights=stands_for, method="inverted_cdf")
     calibrated = line.calibrated(logits)
-    unexplained = (
-        scorecard and expected and _unexplained(scorecard, val, shown, risks) + _beyond_the_model(expected, val)
-    )
+    unexplained = None
+    if scorecard and expected:
+        unexplained = _unexplained(scorecard, val, shown, risks) + _beyond_the_model(expected, val)
     shifts = [level_shift(calibrated, share * risks, weights) for share in earlier.values()]
     return Outcome(
         slope=slope,

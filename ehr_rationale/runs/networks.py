@@ -57,7 +57,7 @@ def with_networks(saved: "SavedModel", device: torch.device | None) -> Model:
         from ehr_rationale.networks.configs import saved_config
 
         config = saved_config(json.loads((saved.folder / ENCODER).read_text(encoding="utf-8")))
-    rows, interactions = saved.arrays("").get("vector_rows"), scorecard and scorecard.interactions
+    rows, interactions = saved.arrays("").get("vector_rows"), scorecard.interactions if scorecard else None
     blueprint = Blueprint(card.settings.training, tokenizer.space, rows, config, None, interactions)
     with own_random_state(device):
         method = Revised(blueprint) if card.network == "selector" else build_method(blueprint)

@@ -22,6 +22,7 @@ from ehr_rationale.facts.courses import (
     HOUR,
     Course,
     Kind,
+    Level,
     Side,
     Timeline,
     fits,
@@ -79,7 +80,7 @@ def _evidence(columns: Array, known: Array, errors: Array, curvature: Array) -> 
 def _sides(sample: Examples, columns: Columns, review: Review, lineage: Array) -> list[Side]:
     """The facts, categories and abnormal readings that say most by themselves, and the commonest."""
     ids, owners, size = sample.column(ID), sample.owners(), len(lineage)
-    chosen = {0: ~review.is_test[ids]}
+    chosen: dict[Level, Array] = {0: ~review.is_test[ids]}
     if LAST in sample.features:
         chosen |= {1: sample.column(HIGHEST) >= ABNORMAL, -1: sample.column(LOWEST) <= -ABNORMAL}
     rate, found = np.full(len(sample), np.average(sample.labels, weights=sample.weights)), []
@@ -96,12 +97,12 @@ def _sides(sample: Examples, columns: Columns, review: Review, lineage: Array) -
         found += [(strengths[n], carriers[n] * is_leaf[n], int(n), level) for n in np.flatnonzero(is_wanted)]
     found.sort(reverse=True)
     common = sorted(found[LEADING:], key=lambda fact: -fact[1])[:COMMON]
-    return [
-        Side(
-            node=node, tokens=tuple([node] if level else np.flatnonzero((lineage == node).any(1)).tolist()), level=level
-        )
-        for _, _, node, level in found[:LEADING] + common
-    ]
+
+    def side(node: int, level: Level) -> Side:
+        tokens = [node] if level else np.flatnonzero((lineage == node).any(1)).tolist()
+        return Side(node=node, tokens=tuple(tokens), level=level)
+
+    return [side(node, level) for _, _, node, level in found[:LEADING] + common]
 
 
 def _windows(facts: list[_Fact]) -> Array:
@@ -172,10 +173,8 @@ class _Search:
     def overall(self, tries: _Tries) -> float:
         """The evidence for a single course among all patients, beyond its facts and the courses that are in."""
         column, rows = self.column(tries), np.unique(np.concatenate([fact.timeline.owners for fact in tries.facts]))
-        if (
-            min(len(np.unique(self._sample.patients[tries.rows[own]])) for own in (tries.holds[0], ~tries.holds[0]))
-            < MIN_PEOPLE
-        ):
+        people = self._sample.patients[tries.rows]
+        if min(len(np.unique(people[own])) for own in (tries.holds[0], ~tries.holds[0])) < MIN_PEOPLE:
             return 0.0
         known = np.array([own[rows] for own in self._own(tries)])
         return float(_evidence(column[None, rows], known, self._errors[rows], self._curvature[rows])[0])

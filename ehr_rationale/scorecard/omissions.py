@@ -28,7 +28,8 @@ def omissions(scorecard: Scorecard, examples: Examples) -> list[Omission]:
     sizes, stakes = scorecard.sizes(applied)
     today = scorecard.applied(examples.with_columns(**{RECENCY: examples.column(RECENCY).clip(max=0)}))
     last = examples.column(LAST) if LAST in examples.features else np.zeros(len(ids))
-    is_measured = scorecard.weights[:, [not curve.is_occurrence for curve in scorecard.curves]].any(1)
+    of_readings = [not curve.is_occurrence for curve in scorecard.curves]
+    is_measured = np.asarray(scorecard.weights[:, of_readings].any(1))
     sides = [side for course in scorecard.courses for side in (course.first, course.then) if side]
     causes = {
         Omission.SHORTCUT: scorecard.read_as[ids] != ids,

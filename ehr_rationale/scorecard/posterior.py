@@ -26,6 +26,7 @@ MAX_ACTIVE, MAX_ENTERING = 900, 300
 MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
 FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
 MAX_STEP = 2.0
+TWINS_CORRELATION, TWINS_EVIDENCE, SURE = 0.7, 20, 0.9  # the evidence is a chi-square
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Posterior(NamedTuple):
     means: Array  # [columns]
     variances: Array  # [columns]
     covariance: Array  # [active, active]
-    chances: Array  # [columns] that the weight is not zero
+    chances: Array  # [columns] that the weight, or that of a column much like it, is not zero
     log_odds: Array  # [examples]
 
 
@@ -126,6 +127,17 @@ def _gram(columns: sparse.csc_array, curvature: Array) -> Array:
     return np.asarray(sum((block.T @ block).astype(float) for block in blocks))
 
 
+def _sure_together(chances: Array, means: Array, covariance: Array) -> Array:
+    """Columns that say much the same share their evidence, so each is in doubt though one of them surely matters."""
+    scales = np.sqrt(np.diag(covariance))
+    correlations = covariance / np.outer(scales, scales) - np.eye(len(means))
+    twins, scores = np.abs(correlations).argmax(1), means / scales
+    overlap = correlations[np.arange(len(means)), twins]
+    evidence = (scores**2 - 2 * overlap * scores * scores[twins] + scores[twins] ** 2) / (1 - overlap**2 + 1e-9)
+    is_shared = (np.abs(overlap) > TWINS_CORRELATION) & (chances[twins] < SURE) & (2 * chances > chances[twins])
+    return np.asarray(is_shared & (evidence > TWINS_EVIDENCE))
+
+
 class _Fit:
     def __init__(self, problem: Problem) -> None:
         self._problem, count = problem, problem.columns.shape[1]
@@ -184,10 +196,10 @@ class _Fit:
         chances, (means, variances) = evidence.slab_shares(self._prior).sum(1), evidence.moments(self._prior)
         # An idle column is held at zero, and is wrong by its mean too.
         variances += means**2 * (self.means == 0)
-        covariance = self.covariance if len(self.active) else np.zeros((0, 0))
-        return Posterior(
-            self.fixed, fixed_alone, self.active, self.means, variances, covariance, chances, self.log_odds
-        )
+        active, covariance = self.active, self.covariance if len(self.active) else np.zeros((0, 0))
+        if len(active):
+            chances[active[_sure_together(chances[active], self.means[active], covariance)]] = 1
+        return Posterior(self.fixed, fixed_alone, active, self.means, variances, covariance, chances, self.log_odds)
 
     def step(self) -> None:
         """One Newton step. The fixed columns are solved out, which leaves a normal likelihood for the rest."""

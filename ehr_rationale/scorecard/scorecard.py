@@ -6,6 +6,7 @@ so nothing of the rest of a record reaches the risk.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Scorecard(Additive):
     @classmethod
     def of(cls, layout: Layout, arrays: Mapping[str, Array]) -> "Scorecard":
         """The inverse of `as_data`."""
-        own = dict(arrays)
+        own: dict[str, Any] = dict(arrays)
         interactions = Interactions(*(own.pop(part.name) for part in fields(Interactions)))
         return cls(**dict(layout), **own, interactions=interactions)
 

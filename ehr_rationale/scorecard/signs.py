@@ -88,7 +88,7 @@ class Directions:
     def of_columns(self, columns: Columns) -> Array:
         """[columns]: the sign that each one's weight must have for its fact to keep its direction."""
         found, is_reviewed = np.zeros(len(columns.nodes), np.int8), self.review.raises | self.review.lowers
-        high, low = np.isfinite(self.limits).reshape(-1, 2, 2).any(2).T.astype(np.int8)
+        high, low = np.asarray(np.isfinite(self.limits).reshape(-1, 2, 2).any(2), np.int8).T
         high, low = np.where(is_reviewed, self.having, high), low * ~is_reviewed
         for number, curve in enumerate(columns.curves):
             own = columns.curve_of == number

@@ -91,7 +91,7 @@ def test_a_fact_whose_direction_was_reviewed_is_never_read(cohort):
 def test_an_interrupted_encoder_resumes_to_the_same_model(cohort, encoder_run):
     with pytest.raises(KeyboardInterrupt):
         train(cohort, observer=Interrupter("Encoder, with the courses", act=Mock(side_effect=KeyboardInterrupt)))
-    assert weights(train(resume=True)) == weights(encoder_run)
+    assert weights(train(cohort, resume=True)) == weights(encoder_run)
 
 
 def test_no_network_is_trained_where_order_says_nothing(run):

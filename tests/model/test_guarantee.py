@@ -95,7 +95,7 @@ def test_a_selector_that_smuggles_the_label_keeps_the_guarantee_and_fails_the_au
     with pytest.raises(TrainingError, match="failed its audit"):
         train(cohort, method="vib", out="run")
     assert not Path("run/model/model.json").exists()
-    run = train(resume=True, audit=False, out="run")
+    run = train(cohort, resume=True, audit=False, out="run")
     predicted, figures = predict(cohort, run=run, split="test"), evaluate(run)
     np.testing.assert_allclose(from_pages_alone(cohort, run, predicted), predicted["risk"], atol=1e-4)
     assert figures["auc"] > 0.7

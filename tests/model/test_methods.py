@@ -70,7 +70,8 @@ def test_expred_without_marks_says_what_it_needs(small):
 
 def test_causal_takes_a_list_of_codes_for_everyone(small, write, caplog):
     run = train(small.cohort, rationales=write("H35.36 Z96.1 Q99.9", "codes.txt"), audit=False)
-    assert shown(predict(small.cohort, run=run))["code"].is_in(["H35.363", "Z96.1"]).mean() > 0.8
+    marked = small.cohort.filter(pl.col("code").is_in(["H35.363", "Z96.1"])).select("patient_id", "code").unique()
+    assert len(marked.join(shown(predict(small.cohort, run=run)), on=marked.columns)) > 0.8 * len(marked)
     assert "no patient's history has the marked Q99.9" in caplog.text
 
 

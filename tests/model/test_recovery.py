@@ -89,7 +89,7 @@ def test_labs_without_an_effect_are_seldom_shown(measured_run):
 
 
 def test_a_sites_habits_are_dropped_and_the_model_then_holds_at_a_new_site(sited, sited_run):
-    X, y = histories(sited.cohort)
+    X, y = histories(sited.cohort.drop("site"))
     is_new = X["split"] == "test"
     unaware = RationaleModel().fit(X.filter(~is_new), y[~is_new]).rationales(X.filter(is_new))
     aware = predict(sited.cohort.drop("site"), run=sited_run, split="test")

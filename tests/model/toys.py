@@ -7,8 +7,10 @@ from ehr_rationale.networks.blueprint import Blueprint
 from ehr_rationale.networks.methods import build_method
 from ehr_rationale.settings import resolve
 from ehr_rationale.tokens.examples import (
+    LATELY,
     READINGS,
     SCORE,
+    SPREAD,
     STRENGTH,
     TERM,
     TIMING,
@@ -42,6 +44,7 @@ def examples(lengths, seed=0, pieces_per_unit=1):
     features |= {TERM: scores, SCORE: scores, STRENGTH: np.abs(scores)}
     features |= {name: rng.normal(3, 2, len(ids)) for name in (*INTERVALS, TIME, LEVEL)}  # for the default's encoder
     features |= {EARLIER: places * 0, SHARE: scores, FLOOR: np.minimum(scores, 0), CEILING: np.full(len(ids), 6)}
+    features |= {LATELY: features[READINGS[0]], SPREAD: 0 * scores}
     tokens = token_columns(ids, units, places, units % 4 == 0, **features)
     return Examples.of(tokens, lengths, np.arange(len(lengths)) % 2, context=rng.normal(size=(len(lengths), 4)))
 

@@ -13,14 +13,9 @@ from ehr_rationale import explain, predict, train
 def test_from_simulate_to_a_page_with_no_other_option(ehr_rat):
     ehr_rat("simulate --patients 300 --events 20 --out data/ga.parquet")
     trained = ehr_rat("train --cohort data/ga.parquet")
-    for expected in (
-        "Rows read",
-        "Regression on codes",
-        "LightGBM on everything",
-        "Number of codes alone",
-        "Log OCPNS",
-    ):
+    for expected in ("Rows read", "Regression on codes", "LightGBM on everything", "Number of codes alone"):
         assert expected in trained.stdout
+    assert "Log OCPNS" in ehr_rat("evaluate").stdout
     page = ehr_rat("explain P000003")
     assert "Patient P000003" in page.stdout
     assert "Using the run in runs/" in page.stderr

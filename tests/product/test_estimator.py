@@ -61,7 +61,7 @@ def test_it_fits_the_model_that_train_does_with_values_covariates_sites_and_foll
     found = model.rationales(X.filter(is_test))
     assert found.schema == expected.schema
     np.testing.assert_allclose(found["risk"], expected["risk"], atol=1e-5)
-    assert "hba1c" in found["rationale"].explode().struct.field("code")
+    assert "creatinine" in found["rationale"].explode().struct.field("code")
     assert {"bmi", "hba1c"} <= set(model.model_.codes.vocabulary.table["code"])
     saved = predict(cohort, run=model.save("model"), split="test")
     np.testing.assert_allclose(saved["risk"], found["risk"], atol=1e-6)

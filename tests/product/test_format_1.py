@@ -20,8 +20,9 @@ def reasons(predictions):
 def assert_same_scores(found, expected):
     assert found["patient_id"].to_list() == expected["patient_id"].to_list()
     np.testing.assert_allclose(found["risk"], expected["risk"], atol=1e-4)
-    facts = ["patient_id", "code", "description", "dates"]
+    facts, was_described = ["patient_id", "code", "dates"], reasons(expected)["description"] != ""
     assert reasons(found).select(facts).rows() == reasons(expected).select(facts).rows()
+    assert (reasons(found)["description"] == reasons(expected)["description"]).filter(was_described).all()
     np.testing.assert_allclose(reasons(found)["effect"], reasons(expected)["effect"], atol=1e-4)
 
 

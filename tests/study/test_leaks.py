@@ -98,7 +98,7 @@ def test_a_lab_that_defines_the_outcome_is_a_leak_and_a_strong_one_is_not(noise)
 
 @pytest.mark.parametrize("people", [1, 10, 11])
 def test_a_finding_rests_on_eleven_people_however_many_index_dates_they_have(people):
-    noise = simulate(800, events=10, signal=0, case_rate=0.1).cohort
+    noise = simulate(800, events=10, signal=0, case_rate=0.1).cohort.filter(~pl.col("code").str.starts_with("E7"))
     chosen = noise.filter(label=1, split="train").unique("patient_id", maintain_order=True).head(people)
     rare = chosen.with_columns(code=pl.lit("E75.22"), value=pl.lit(None, pl.Float64))
     lab = chosen.with_columns(code=pl.lit("enzyme"), value=pl.lit(77.0))

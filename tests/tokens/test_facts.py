@@ -77,7 +77,7 @@ def test_a_value_in_another_unit_is_not_read_on_this_scale(tokens):
 
 
 def test_an_absurd_reading_is_left_out_and_counted(tokens, caplog):
-    assert tokens(urea(51, days=20), urea(999_999))[names.HIGHEST][0] == pytest.approx(0, abs=0.05)
+    assert tokens(urea(51, days=20), urea(812_345))[names.HIGHEST][0] == pytest.approx(0, abs=0.05)
     assert "far beyond any value" in caplog.text
 
 

@@ -70,10 +70,7 @@ def summary(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def profile(saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 kept each feed's share of the effects, and refused its loss from 2% as we do from 5% of patients."""
-    if reliance := saved.pop("reliance", None):
-        saved["harms"] = {"without": {"all codes": 1} | {name: min(1, 2.5 * share) for name, share in reliance.items()}}
-    return saved
+    return format_2.profile(saved) if "reliance" in saved else saved
 
 
 def predictions(saved: pl.LazyFrame) -> pl.LazyFrame:

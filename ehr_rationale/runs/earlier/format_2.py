@@ -55,3 +55,12 @@ def layout(arrays: dict[str, Array], of: Card) -> Layout:
         raising_only=training.scorecard.raising_only,
     )
     return Layout(curves=CURVES, courses=(), rule=rule)
+
+
+def profile(saved: dict[str, Any]) -> dict[str, Any]:
+    # It kept each feed's share of the effects, and refused its loss from 2% as we do from 5% of patients.
+    shares = {name: min(1, 2.5 * share) for name, share in saved.pop("reliance").items()}
+    # It counted from the start of an event's day, and we count from its end.
+    for days in saved["distributions"].get("recency", {}).values():
+        days |= {"cuts": [cut - 1 for cut in days["cuts"]], "mean": days["mean"] - 1, "median": days["median"] - 1}
+    return saved | {"harms": {"without": {"all codes": 1} | shares}} if shares else saved
