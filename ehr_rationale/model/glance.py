@@ -17,7 +17,7 @@ from ehr_rationale.tokens.sequences import AGO, EARLIER, LEVEL, SINCE, TIME, UNT
 BANDS = 4  # into which an interval or a reading is cut
 ORDERED_FACTS = 8  # of one example
 PROMISING, CLEAR = 2.5, 3.0  # standard errors: for a trait in training, and for all of them together on validation
-MIN_GAIN = 0.002  # as a share of the log loss
+MIN_GAIN = 0.006  # as a share of the log loss
 
 Traits = tuple[Array, Array]  # an example, and the number of a trait that it has
 

@@ -17,7 +17,6 @@ CHANCE_SCORE = 2.33  # one model in a hundred that knows nothing passes
 LINE_PARAMETERS = 2
 # A prior that was learned from few cases errs as further parameters would. These were chosen on simulated cohorts.
 FEW_CASES, MOST_ADDED = 300, 8
-UNSHOWN_SHARE = 0.5  # likewise chosen: the posterior overstates what the many idle facts could add
 OTHER_RATE_SCORE = 3.0  # standard errors
 
 
@@ -56,7 +55,7 @@ def _unexplained(scorecard: Scorecard, val: Examples, shown: Examples, risks: Ar
     terms, variances = np.concatenate([sums(block) for block in val.blocks()], axis=1) - sums(shown)
     information = max(1e-9, val.weights @ (risks * (1 - risks)))
     parameters = LINE_PARAMETERS + min(FEW_CASES / information, MOST_ADDED)
-    return float(terms.var() + UNSHOWN_SHARE * variances.mean() + parameters / information)
+    return float(terms.var() + variances.mean() + parameters / information)
 
 
 def _beyond_the_model(expected: Expected, val: Examples) -> float:

@@ -14,7 +14,10 @@ from ehr_rationale.tokens.sampling import evidence_weights
 MIN_TERM = 0.15  # log odds
 CHANCE_SHARE, SURE_DOUBT = 0.05, 0.3
 DOUBT_STEPS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 1.0)
+# A fact whose own patients add less than this to the log likelihood only borrows its category's effect.
+OWN_EVIDENCE, BORROWER_DOUBT = 1.0, 0.45
 FIRST_SCORE, NEXT_SCORE = 3.0, 2.0  # standard errors
+FEW_TO_MANY_CASES = (250, 500)  # with few, borrowers are doubted, and each step needs as much as the first
 
 
 def _sure(terms: Array, doubts: Array, sample: Examples) -> Array:
@@ -36,22 +39,29 @@ def adds_clearly(added: Array, log_odds: Array, val: Examples, standard_errors: 
     return bool(slope > standard_errors * np.sqrt(information))
 
 
-def _after_validation(doubts: Array, terms: Array, log_odds: Array, val: Examples) -> Array:
-    """Bayes's rule: how much likelier the validation labels are if a fact has its effect than if it has none."""
-    ids, owners, doubts = val.column(ID), val.owners(), doubts.clip(1e-9, 1 - 1e-9)
-    without = log_odds[owners] - terms
-    # A term is the effect, if there is one, times the chance that there is.
-    effects = terms / np.maximum(1 - doubts, 0.15)[ids]
-    gains = val.labels[owners] * effects - np.logaddexp(0, without + effects) + np.logaddexp(0, without)
-    return np.asarray(expit(logit(doubts) - np.bincount(ids, gains * evidence_weights(val)[owners], len(doubts))))
+def _levelled(scorecard: Scorecard, examples: Examples) -> Array:
+    log_odds = scorecard.on_every_fact(examples)
+    return np.asarray(log_odds + level_shift(log_odds, examples.labels, examples.weights))
+
+
+def _evidence(examples: Examples, log_odds: Array, terms: Array, multiples: Array) -> Array:
+    """[ids]: the log of how much likelier the labels are with a multiple of each fact's term than with none."""
+    ids, owners = examples.column(ID), examples.owners()
+    without, effects = log_odds[owners] - terms, terms * multiples[ids]
+    gains = examples.labels[owners] * effects - np.logaddexp(0, without + effects) + np.logaddexp(0, without)
+    return np.bincount(ids, gains * evidence_weights(examples)[owners], len(multiples))
 
 
 def without_chance_facts(scorecard: Scorecard, doubts: Array, sample: Examples, val: Examples) -> Scorecard:
     """Real records have many weak reasons, each in doubt. The least doubtful join while the rest hold on validation."""
-    with_all, terms, ids = scorecard.on_every_fact(val), scorecard.terms(val), val.column(ID)
-    with_all = with_all + level_shift(with_all, val.labels, val.weights)
-    doubts = _after_validation(doubts, terms, with_all, val)
-    is_kept = _sure(scorecard.terms(sample), doubts, sample) | scorecard.marked | scorecard.considered
+    with_all, terms, ids = _levelled(scorecard, val), scorecard.terms(val), val.column(ID)
+    sample_terms, doubts, once = scorecard.terms(sample), doubts.clip(1e-9, 1 - 1e-9), np.ones(len(doubts))
+    # Bayes's rule. A term is the effect, if there is one, times the chance that there is.
+    doubts = expit(logit(doubts) - _evidence(val, with_all, terms, 1 / np.maximum(1 - doubts, 0.15)))
+    own = _evidence(sample, _levelled(scorecard, sample), sample_terms, once) + _evidence(val, with_all, terms, once)
+    caution = float(np.interp(sample.labels.sum(), FEW_TO_MANY_CASES, (1, 0)))
+    doubts = np.maximum(doubts, caution * BORROWER_DOUBT * (own < OWN_EVIDENCE))
+    is_kept = _sure(sample_terms, doubts, sample) | scorecard.marked | scorecard.considered
     needed = FIRST_SCORE
     for doubt in DOUBT_STEPS:
         joining = ~is_kept & (doubts <= doubt)
@@ -60,7 +70,7 @@ def without_chance_facts(scorecard: Scorecard, doubts: Array, sample: Examples, 
         doubtful = val.total(terms * ~is_kept[ids])
         if not adds_clearly(doubtful, with_all - doubtful, val, needed):
             break
-        is_kept, needed = is_kept | joining, NEXT_SCORE
+        is_kept, needed = is_kept | joining, NEXT_SCORE + caution * (FIRST_SCORE - NEXT_SCORE)
     # What a fact that is left out might have added is part of the range.
     squares = np.bincount(ids, terms**2, len(doubts)) / np.maximum(np.bincount(ids, minlength=len(doubts)), 1)
     variances = (scorecard.variances + squares * ~is_kept).astype(np.float32)

@@ -153,7 +153,7 @@ def fit_scorecard(
     scorecard = replace(
         fitted.scorecard, variances=regression.variances() * (fitted.scorecard.read_as != space.unknown)
     )
-    scorecard = without_chance_facts(scorecard, regression.doubts(), sample, val)
+    scorecard = without_chance_facts(scorecard, regression.doubts(), fitting.sample, val)
     log_odds = scorecard.on_every_fact(sample) + fitted.site_shifts(sample)
     interactions, change = fit_interactions(sample, scorecard.terms(sample), log_odds, len(scorecard.weights))
     baseline = scorecard.baseline.copy()

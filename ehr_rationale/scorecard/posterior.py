@@ -26,7 +26,7 @@ MAX_ACTIVE, MAX_ENTERING = 900, 300
 MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
 FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
 MAX_STEP = 2.0
-TWINS_CORRELATION, TWINS_EVIDENCE, SURE = 0.7, 20, 0.9  # the evidence is a chi-square
+IDLE_SHARE = 0.3  # of their variance: chosen on simulated cohorts, where the many idle columns add less than it says
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Posterior(NamedTuple):
     means: Array  # [columns]
     variances: Array  # [columns]
     covariance: Array  # [active, active]
-    chances: Array  # [columns] that the weight, or that of a column much like it, is not zero
+    errors: Array  # [columns]: what each adds, on average, to the variance of the log odds of those who have it
+    chances: Array  # [columns] that the weight is not zero
     log_odds: Array  # [examples]
 
 
@@ -127,17 +128,6 @@ def _gram(columns: sparse.csc_array, curvature: Array) -> Array:
     return np.asarray(sum((block.T @ block).astype(float) for block in blocks))
 
 
-def _sure_together(chances: Array, means: Array, covariance: Array) -> Array:
-    """Columns that say much the same share their evidence, so each is in doubt though one of them surely matters."""
-    scales = np.sqrt(np.diag(covariance))
-    correlations = covariance / np.outer(scales, scales) - np.eye(len(means))
-    twins, scores = np.abs(correlations).argmax(1), means / scales
-    overlap = correlations[np.arange(len(means)), twins]
-    evidence = (scores**2 - 2 * overlap * scores * scores[twins] + scores[twins] ** 2) / (1 - overlap**2 + 1e-9)
-    is_shared = (np.abs(overlap) > TWINS_CORRELATION) & (chances[twins] < SURE) & (2 * chances > chances[twins])
-    return np.asarray(is_shared & (evidence > TWINS_EVIDENCE))
-
-
 class _Fit:
     def __init__(self, problem: Problem) -> None:
         self._problem, count = problem, problem.columns.shape[1]
@@ -148,6 +138,7 @@ class _Fit:
         # The normal that stands in for each column's prior, and what the data say of the column given the others.
         self._precisions, self._shifts = np.ones(count), np.zeros(count)
         self._estimates, self._information = np.zeros(count), np.ones(count)
+        self._gram = np.zeros((0, 0))  # of the active columns
         self._prior = np.zeros((count, 1 + len(SLABS)))
 
     @property
@@ -196,10 +187,14 @@ class _Fit:
         chances, (means, variances) = evidence.slab_shares(self._prior).sum(1), evidence.moments(self._prior)
         # An idle column is held at zero, and is wrong by its mean too.
         variances += means**2 * (self.means == 0)
-        active, covariance = self.active, self.covariance if len(self.active) else np.zeros((0, 0))
-        if len(active):
-            chances[active[_sure_together(chances[active], self.means[active], covariance)]] = 1
-        return Posterior(self.fixed, fixed_alone, active, self.means, variances, covariance, chances, self.log_odds)
+        covariance, parameters = np.zeros((0, 0)), IDLE_SHARE * variances * self._information
+        if len(self.active):
+            # Columns that say much the same err in opposite ways, so together they are fewer parameters.
+            covariance, parameters[self.active] = self.covariance, (self.covariance * self._gram).sum(1).clip(min=0)
+        errors = parameters / np.maximum(self._squares.sign().T @ self._slope_and_curvature()[1], 1e-6)
+        return Posterior(
+            self.fixed, fixed_alone, self.active, self.means, variances, covariance, errors, chances, self.log_odds
+        )
 
     def step(self) -> None:
         """One Newton step. The fixed columns are solved out, which leaves a normal likelihood for the rest."""
@@ -209,7 +204,7 @@ class _Fit:
         cross, fixed_slope = columns.T @ weighted, problem.fixed.T @ slope - FIXED_PRECISION * self.fixed
         change = np.zeros(len(active))
         if len(active):
-            gram = _gram(columns, curvature) - cross @ inverse @ cross.T
+            gram = self._gram = _gram(columns, curvature) - cross @ inverse @ cross.T
             target = columns.T @ slope - cross @ inverse @ fixed_slope + gram @ self.means[active]
             change = self._propagate(gram, target) - self.means[active]
         fixed_change = inverse @ (fixed_slope - cross.T @ change)

@@ -15,6 +15,7 @@ from ehr_rationale.scorecard.posterior import Posterior, Problem, fit_posterior
 from ehr_rationale.tokens.examples import CONTEXT, ID, Examples, TokenSpace
 
 MIN_WEIGHT = 0.03  # log odds
+TWINS_CORRELATION, TWINS_EVIDENCE, SURE = 0.7, 20, 0.9  # the evidence is a chi-square
 # Kinds of column beyond the facts' own, which are numbered from zero.
 BENDS, VECTORS, READINGS, MARKED, EVERY_FACT, COURSES = range(-1, -7, -1)
 
@@ -26,6 +27,17 @@ class Beliefs:
     signs: Array  # [columns]
     marked: Array  # [ids]
     considered: Array  # [ids]
+
+
+def _sure_together(chances: Array, means: Array, covariance: Array) -> Array:
+    """Columns that say much the same share their evidence, so each is in doubt though one of them surely matters."""
+    scales = np.sqrt(np.diag(covariance))
+    correlations = covariance / np.outer(scales, scales) - np.eye(len(means))
+    twins, scores = np.abs(correlations).argmax(1), means / scales
+    overlap = correlations[np.arange(len(means)), twins]
+    evidence = (scores**2 - 2 * overlap * scores * scores[twins] + scores[twins] ** 2) / (1 - overlap**2 + 1e-9)
+    is_shared = (np.abs(overlap) > TWINS_CORRELATION) & (chances[twins] < SURE) & (2 * chances > chances[twins])
+    return np.asarray(is_shared & (evidence > TWINS_EVIDENCE))
 
 
 class Regression:
@@ -94,29 +106,28 @@ class Regression:
         ]
         return tuple(sorted((course for course in weighted if course.weight >= MIN_WEIGHT), key=lambda c: -c.weight))
 
+    def _chances(self) -> Array:
+        """[columns]: that each, or a twin of it, has an effect. A category is no twin: it would bring all its codes."""
+        posterior, chances = self.posterior, self.posterior.chances.copy()
+        places = np.flatnonzero(np.isin(posterior.active, np.flatnonzero(self.columns.is_recorded)))
+        if len(own := posterior.active[places]):
+            covariance = posterior.covariance[np.ix_(places, places)]
+            chances[own[_sure_together(chances[own], posterior.means[own], covariance)]] = 1
+        return chances
+
     def doubts(self) -> Array:
         """[ids]: the chance that none of the columns behind an id's term has any effect."""
         is_telling = np.where(self.columns.is_shared, np.abs(self.facts) >= MIN_WEIGHT, self.facts != 0)
         telling = np.flatnonzero(is_telling)
-        doubts = np.exp(self.columns.reach(telling) @ np.log1p(-self.posterior.chances[telling].clip(max=1 - 1e-9)))
+        doubts = np.exp(self.columns.reach(telling) @ np.log1p(-self._chances()[telling].clip(max=1 - 1e-9)))
         if self._space.vectors is not None:
             doubts *= np.abs(self._space.vectors @ self._directions) < MIN_WEIGHT
         return np.asarray(doubts)
 
     def variances(self) -> Array:
         """[ids]: the posterior variance of a token's term, averaged over tokens."""
-        columns, active = self.columns, self.posterior.active
-        used, idle = active[active < self._edges[0]], np.setdiff1d(np.arange(self._edges[0]), active)
-        tokens = self._sample.sample(2000).columns()
-        values = np.column_stack([curve.of(tokens) for curve in columns.curves]).astype(float)
-        second_moments, means = values.T @ values / max(1, len(values)), values.sum(0) / max(1, len(values))
-        covariances = second_moments - np.outer(means, means)
-        pairs, is_shared = np.ix_(columns.curve_of[used], columns.curve_of[used]), columns.is_shared[used]
-        moments = np.where(np.outer(is_shared, is_shared), second_moments[pairs], covariances[pairs])
-        reach, spread = columns.reach(used).tocsr(), self.posterior.covariance[: len(used), : len(used)] * moments
-        # A column that was left at zero may still have an effect, which matters where cases are few.
-        unseen = self.posterior.variances[idle] * np.diag(second_moments)[columns.curve_of[idle]]
-        return np.asarray(reach.multiply(reach @ spread).sum(1).clip(min=0) + columns.reach(idle) @ unseen, np.float32)
+        own = np.arange(self._edges[0])
+        return np.asarray(self.columns.reach(own) @ self.posterior.errors[own], np.float32)
 
     def baseline(self, site_count: int) -> tuple[Array, Array]:
         """The baseline's weights with the intercept last, and each site's distance from that intercept."""

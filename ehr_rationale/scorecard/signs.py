@@ -20,7 +20,7 @@ from ehr_rationale.scorecard.scorecard import EXTREMES
 from ehr_rationale.tokens.examples import ID, LAST, SPAN, SPREAD, TREND, Examples
 
 CLEAR = 2.0  # standard errors
-OFF_TYPICAL, FURTHER = 0.5, 0.7  # as normal scores
+OFF_TYPICAL, FURTHER, FAR = 0.5, 0.7, 1.1  # as normal scores
 EXTREME_SHARE = 0.25
 FREE, RAISING, LOWERING, UNUSED = 0, 1, -1, 2
 
@@ -44,30 +44,36 @@ def _worst(having: sparse.csr_array, sample: Examples, expected: list[Array]) ->
     return np.asarray(np.max([by_itself(having, sample, risks) for risks in expected], axis=0))
 
 
-def _limits(sample: Examples, tests: Array, expected: list[Array]) -> Array:
-    """[ids, EXTREMES]: where a test's readings begin to go with the outcome, among those who had the test."""
-    ids, owners, limits = sample.column(ID), sample.owners(), np.full((len(tests), len(EXTREMES)), np.inf, np.float32)
+def _limits(sample: Examples, tests: Array, expected: list[Array]) -> tuple[Array, Array]:
+    """Twice [ids, EXTREMES]: where a test's readings begin to go with the outcome, and where they are plainly abnormal.
+
+    Both are judged among those who had the test. Readings that clearly go with doing well are not called abnormal.
+    """
+    ids, owners = sample.column(ID), sample.owners()
+    harmful, abnormal = np.full((2, len(tests), len(EXTREMES)), np.inf, np.float32)
     features = [way * sample.column(feature) for feature, way in EXTREMES] if tests.any() else []
     order = np.argsort(ids, kind="stable")
     edges = np.searchsorted(ids[order], np.arange(len(tests) + 1))
     for test in np.flatnonzero(tests & (np.diff(edges) > 0)):
         tokens = order[edges[test] : edges[test + 1]]
         tested, scores = sample.take(owners[tokens]), np.column_stack([own[tokens] for own in features])
+        risks = [own[owners[tokens]] for own in expected]
         # Among many readings one is always extreme, so an extreme is judged against other patients' extremes.
         worst = np.quantile(scores, 1 - EXTREME_SHARE, axis=0).clip(min=OFF_TYPICAL)
         mild = np.where([feature == LAST for feature, _ in EXTREMES], OFF_TYPICAL, worst)
         for cuts in (mild + FURTHER, mild):
-            is_harmful = (
-                _worst(sparse.csr_array(scores > cuts), tested, [own[owners[tokens]] for own in expected]) > CLEAR
-            )
-            limits[test, is_harmful] = cuts[is_harmful]
-    return limits
+            is_harmful = _worst(sparse.csr_array(scores > cuts), tested, risks) > CLEAR
+            harmful[test, is_harmful] = cuts[is_harmful]
+        far = mild + FAR
+        abnormal[test] = np.where(_worst(sparse.csr_array(scores > far), tested, risks) < -CLEAR, np.inf, far)
+    return harmful, abnormal
 
 
 @dataclass(frozen=True)
 class Directions:
     having: Array  # [ids] the sign of having each fact, or of being given a test
     limits: Array  # [ids, EXTREMES] beyond which a test's readings are harmful
+    abnormal: Array  # [ids, EXTREMES] beyond which they are at least no comfort
     review: Review
 
     @classmethod
@@ -78,12 +84,13 @@ class Directions:
         having = np.where(_worst(carriers, sample, expected) < -CLEAR, LOWERING, RAISING).astype(np.int8)
         having[review.is_care] = FREE
         having[review.is_disease | review.raises | raising_only], having[review.lowers] = RAISING, LOWERING
-        return cls(having, _limits(sample, review.is_test, expected), review)
+        return cls(having, *_limits(sample, review.is_test, expected), review)
 
     def of_facts(self) -> tuple[Array, Array]:
         """The scorecard's signs and limits. Whatever being tested says, a normal result may go either way."""
         is_test = self.review.is_test & ~self.review.raises & ~self.review.lowers
-        return np.where(is_test, RAISING, self.having).astype(np.int8), np.where(is_test[:, None], self.limits, -np.inf)
+        limits = np.where(is_test[:, None], np.minimum(self.limits, self.abnormal), -np.inf)
+        return np.where(is_test, RAISING, self.having).astype(np.int8), limits
 
     def of_columns(self, columns: Columns) -> Array:
         """[columns]: the sign that each one's weight must have for its fact to keep its direction."""
