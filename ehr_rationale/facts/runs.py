@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ehr_rationale.arrays import Array
+from ehr_rationale.arrays import Array, stable_order
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,10 @@ class Runs:
 
 def by_fact(events: pl.DataFrame) -> tuple[Array, Runs]:
     """An order for the events that brings each example's events of one fact together, still from old to new."""
-    keys = events["example"].cast(pl.UInt64) * (1 << 32) + events["fact"]
-    order = keys.to_frame("key").select(pl.arg_sort_by("key", maintain_order=True)).to_series()
-    return order.to_numpy(), Runs.of(keys.gather(order).to_numpy().view(np.int64))
+    example, fact = pl.col("example").cast(pl.Int64), pl.col("fact").cast(pl.Int64)
+    keys = events.select((example - example.min()) * (fact.max() + 1) + fact).to_series().to_numpy()
+    order = stable_order(keys)
+    return order, Runs.of(keys[order])
 
 
 def by_event(events: pl.DataFrame) -> tuple[Array, Runs]:

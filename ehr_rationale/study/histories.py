@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from ehr_rationale.arrays import Array
+from ehr_rationale.arrays import Array, stable_order
 from ehr_rationale.errors import InputError
 from ehr_rationale.schema import MAX_EVENTS_PER_PATIENT
 from ehr_rationale.settings.design import Design
@@ -19,6 +19,7 @@ from ehr_rationale.study.cohort import CLAIM_DETAILS, EVENTS, READINGS
 
 MAX_CODES = 1 << 22
 MAX_EVENTS_OVER_INDEX_DATES = 100_000_000  # in all of one patient's histories
+_WORKING = ("place", "key", "is_repeat", "is_excluded", "owner")
 
 
 def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> tuple[pl.DataFrame, Array]:
@@ -29,7 +30,7 @@ def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> tuple[pl.DataFrame, Ar
     known = events.select(windows.known_at(events).fill_null(windows.BEGINNING)).to_series()
     moments = known.unique().sort()
     place = owner.cast(pl.Int64) * len(moments) + moments.search_sorted(known)
-    events = events.with_columns(key=place * MAX_CODES + pl.col("code_id"))
+    events = events.with_columns(place=place, key=place * (pl.col("code_id").max() + 1) + pl.col("code_id"))
     identity, ties = ["key"], list[pl.Expr]()
     if "value" in events.columns:
         # Readings with no time of day stay in the file's order, so only one that follows its like is a repeat.
@@ -39,7 +40,7 @@ def _sorted_once(events: pl.DataFrame, owner: pl.Expr) -> tuple[pl.DataFrame, Ar
         identity.append("value")
     # Of one moment's repeats of a code, the one from a stay and in the highest position is kept.
     ties += [pl.col(name).to_physical() for name in CLAIM_DETAILS if name in events.columns]
-    ordered = events.sort("key", *ties, nulls_last=True)
+    ordered = events.sort("key", *ties, nulls_last=True) if ties else events[stable_order(events["key"].to_numpy())]
     is_repeat = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in identity)
     return ordered.with_columns(is_repeat=is_repeat), moments.to_numpy()
 
@@ -50,7 +51,7 @@ class _Ranges:
     def __init__(self, entries: pl.DataFrame, examples: pl.DataFrame, design: Design) -> None:
         self._entries, moments = _sorted_once(entries, pl.col("owner"))
         self._examples, self._is_kept = examples, examples["reason"].is_null().to_numpy()
-        places = self._entries["key"].to_numpy() // MAX_CODES
+        places = self._entries["place"].to_numpy()
         first_places = examples["owner"].cast(pl.Int64).to_numpy() * len(moments)
 
         def position(moment: Array | int) -> Array:
@@ -69,7 +70,7 @@ class _Ranges:
         sizes = self.sizes[kept]
         places = np.repeat(self._first[kept] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
         numbers = np.repeat(np.arange(first_example, first_example + len(sizes), dtype=np.uint32), sizes)
-        events: pl.DataFrame = self._entries.drop("key", "is_repeat", "is_excluded", "owner")[self._usable[places]]
+        events: pl.DataFrame = self._entries.drop(*_WORKING)[self._usable[places]]
         return events.with_columns(example=numbers)
 
     def _within(self, starts: Array, ends: Array) -> Array:
