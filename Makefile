@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 demo: $(VENV)/.product
 	$(BIN)/ehr-rat train --cohort sample_data/ga.parquet --outcome-name "geographic atrophy"
-	$(BIN)/ehr-rat explain P002240
+	$(BIN)/ehr-rat explain P002602
 
 # One thread for each worker, or they would fight for the cores.
 test: $(VENV)/.tools
