@@ -60,6 +60,8 @@ class _Commands(click.Group):
             if error.errno == errno.EPIPE:
                 raise
             notice(f"Error: {error}. Check the path, its permissions and the free space.", "red")
+        except ImportError as error:
+            notice(f"Error: this needs a library that cannot be imported: {error}.", "red")
         except KeyboardInterrupt:
             hint = " Continue with `ehr-rat train --resume`." if ctx.invoked_subcommand == "train" else ""
             notice(f"Interrupted.{hint}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.api.evaluating import claims_given, scored_patients, was_trained_on
+from ehr_rationale.api.evaluating import claims_given, scored_patients
 from ehr_rationale.errors import InputError
 from ehr_rationale.evaluation.drivers.headings import LEVELS
 from ehr_rationale.evaluation.drivers.reasons import Reasons
@@ -54,7 +54,7 @@ def drivers_of(run: Run, scored: Scored, by: str = "code", min_count: int = MIN_
     if not scored.is_external:
         cohort, predicted = run.cohort, run.predictions().select("risk", "baseline", "rationale").collect()
     reasons = Reasons.of(cohort, predicted, run.tokenizer, run.card.settings.design)
-    held_out = scored.scores.filter(~was_trained_on(run, scored.cohort))
+    held_out = scored.scores.filter(~run.was_trained_on(scored.cohort))
     fitted = reasons.people.clear() if scored.is_external else reasons.people_besides(held_out)
     considered = np.flatnonzero(run.scorecard.considered if run.scorecard else [])
     return driver_table(reasons, held_out, fitted, run.card, considered, by, min_count)

@@ -61,11 +61,12 @@ class RationaleModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = Rows.of(X)
         settings = self._settings(rows.study)
         table = _with_labels(_with_covariates(rows.table, settings), y, settings).with_columns(split=pl.lit(TRAIN))
-        cohort = replace(rows, table=table).cohort()
+        given = _weights(np.ones(len(table)) if sample_weight is None else sample_weight, len(table))
+        cohort, given = replace(rows, table=table.filter(given > 0)).cohort(), given[given > 0]
         cohort = replace(cohort, examples=carve_validation(cohort.examples, settings.design.split_seed))
         assumptions = vet(cohort, settings, (TRAIN, VAL), is_weighted=sample_weight is not None).assumptions
         read = None if marks is None else read_marks(listed(marks)[0], cohort, settings.reading)
-        weights = None if sample_weight is None else _weights(sample_weight, len(table))[cohort.examples["row"]]
+        weights = None if sample_weight is None else given[cohort.examples["row"]]
         done = fit(cohort, settings, Observer(), marks=read, sample_weight=weights, assumptions=assumptions)
         self.model_, self.history_, self.classes_ = done.model, done.history, np.array([0, 1])
         predicted = pl.concat(predictions(self.model_, cohort)).unique(

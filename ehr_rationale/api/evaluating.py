@@ -151,7 +151,7 @@ def _external(run: Run, claims: "Claims", split: str | None, options: Mapping[st
         run.card.settings, model.codes, options, Scratch(), needs_labels=True, split=split, run=run
     )
     cohort = cohort if split else _without_training_examples(run, cohort)
-    if shared := cohort.examples.filter(was_trained_on(run, cohort))["patient_id"].n_unique():
+    if shared := cohort.examples.filter(run.was_trained_on(cohort))["patient_id"].n_unique():
         log.warning("%s of these patients were used in training, which flatters the figures.", f"{shared:,}")
     predicted, aucs = pl.concat(predictions(model, cohort)), read_validation_aucs(run.model_folder)
     return Scored.of(cohort, predicted, baselines_for(run, model, cohort), run.card, EXTERNAL, aucs)
@@ -163,7 +163,7 @@ def _without_training_examples(run: Run, cohort: Cohort) -> Cohort:
         return cohort
     key = ("patient_id", pl.col("index_date").cast(pl.Datetime("us")))
     seen = run.cohort.where(pl.col("split") != TEST).examples.select(key)
-    known = cohort.examples.filter(was_trained_on(run, cohort)).select("example", *key)
+    known = cohort.examples.filter(run.was_trained_on(cohort)).select("example", *key)
     same = known.join(seen, on=seen.columns, how="semi", nulls_equal=True)
     others = cohort.where(~pl.col("example").is_in(same["example"].implode()))
     if same.is_empty() or others.examples.with_columns(weight=1).select(SMALLER_CLASS).item() < MIN_PEOPLE:
@@ -171,22 +171,6 @@ def _without_training_examples(run: Run, cohort: Cohort) -> Cohort:
     people = counted(same["patient_id"].n_unique(), "patient")
     log.warning("Leaving out %s who were used in training, which flatters the figures. See --split.", people)
     return others
-
-
-def was_trained_on(run: Run, cohort: Cohort) -> pl.Series:
-    """[examples]: the same person, on any index date. A model on its own cannot tell.
-
-    Two sites may both number their patients from 1, so an id is someone else's if the sex or the age disagrees.
-    """
-    seen = run.cohort.where(pl.col("split") != TEST).examples if run.is_whole else cohort.examples.clear()
-    people = seen.select("patient_id", "index_date", "age", "sex").unique("patient_id", keep="last")
-    pairs = cohort.examples.join(people, on="patient_id", suffix="_then")
-    years = (pl.col("index_date") - pl.col("index_date_then")).dt.total_days() / 365.25
-    aged = pl.col("age") - pl.col("age_then")
-    # A column of ages may not have been brought up to the new index date.
-    is_other_age = (aged.abs() > 1) & ((aged - years).abs() > 1)
-    is_other = is_other_age.fill_null(False) | (pl.col("sex") != pl.col("sex_then")).fill_null(False)
-    return cohort.examples["example"].is_in(pairs.filter(~is_other)["example"].implode())
 
 
 def _saved_text_figures(run: Run, split: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

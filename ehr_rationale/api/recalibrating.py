@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ehr_rationale.api.evaluating import was_trained_on
 from ehr_rationale.api.inputs import Claims, PathLike, scratch_beside
 from ehr_rationale.exports import check_output, write_frames
 from ehr_rationale.files import replacing, write_json
@@ -63,7 +62,7 @@ def recalibrate(
         observer.begin("Reading claims")
         read = claims.read_for(old.card.settings, old.tokenizer, options, scratch, True, split=split, run=old)
         local, assumptions = inside_study(read), (*read.assumptions, *about_the_rate(read, rate))
-        if shared := local.examples.filter(was_trained_on(old, local))["patient_id"].n_unique():
+        if shared := local.examples.filter(old.was_trained_on(local))["patient_id"].n_unique():
             log.warning(
                 "%s of these patients were used in training, which flatters the model. See --split.", f"{shared:,}"
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ehr_rationale.api.drivers import drivers_of
-from ehr_rationale.api.evaluating import claims_given, figures_of, scored_patients, was_trained_on
+from ehr_rationale.api.evaluating import claims_given, figures_of, scored_patients
 from ehr_rationale.api.explaining import page_of
 from ehr_rationale.api.scoring_options import warn_of_unused
 from ehr_rationale.errors import InputError
@@ -58,7 +58,7 @@ def report(
         drivers=drivers_of(opened, scored, min_count=min_count).to_dicts(),
         pages=[page_of(opened, patient, scored.cohort if claims else None) for patient in named],
         min_count=min_count,
-        has_trained_patients=was_trained_on(opened, scored.cohort).any(),
+        has_trained_patients=opened.was_trained_on(scored.cohort).any(),
     )
     write_text(out, found.to_html())
     return out

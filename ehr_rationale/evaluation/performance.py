@@ -123,6 +123,16 @@ def _equity(scores: pl.DataFrame, members: pl.Expr, threshold: float, is_pooled:
     )
 
 
+def _with_few_pooled(scores: pl.DataFrame, column: str, min_count: int) -> pl.DataFrame:
+    """Groups too small to list join the smallest other, if subtraction would give away how few they are."""
+    sizes = scores.drop_nulls(column).group_by(column).agg(people=PATIENTS).sort("people", column)
+    few = sizes.filter(pl.col("people") < min_count)
+    if not 0 < few["people"].sum() < min_count or len(few) == len(sizes):
+        return scores
+    pooled = sizes[column].cast(pl.String).head(len(few) + 1)
+    return scores.with_columns(pl.col(column).cast(pl.String).replace(pooled, f"{pooled[-1]} and others"))
+
+
 def _subgroups(
     scores: pl.DataFrame, column: str, rivals: list[str], thresholds: list[float], min_count: int
 ) -> Iterator[Subgroup]:
@@ -131,6 +141,7 @@ def _subgroups(
     Its cases could still be had by subtracting the others from the whole. So the next smallest gives up the figures
     that would count its own, and what is left uncounted is large enough to hide in.
     """
+    scores = _with_few_pooled(scores, column, min_count)
     parts = {value: part for (value,), part in scores.drop_nulls(column).partition_by(column, as_dict=True).items()}
     shown = [value for value, part in parts.items() if part.select(SMALLER_CLASS).item() >= min_count]
     counted = sorted(shown, key=lambda value: (len(parts[value]), value))

@@ -55,7 +55,7 @@
     LEAD(MAX(e.is_second)) OVER (PARTITION BY {{ key("e") }}, e.course ORDER BY e.moment) AS next_is_second
   FROM {{ p | name }}_course_events AS e GROUP BY {{ key("e") }}, e.course, e.moment
 )
--- The gap that each course measures, in seconds. It is null where there is none.
+-- The gap that each course measures, in seconds. It is null where there is none. A follow-up must be overdue.
 {{ p | name }}_gaps AS (
   SELECT {{ key("t") }}, t.course, CASE t.course
     {%- for course in scorecard.courses %}
@@ -74,7 +74,10 @@
     {%- else %}{{ no_such_kind }}
     {%- endif %}
     {%- endfor %} END AS gap
-  FROM {{ p | name }}_timelines AS t WHERE t.first_began IS NOT NULL GROUP BY {{ key("t") }}, t.course
+  FROM {{ p | name }}_timelines AS t WHERE t.first_began IS NOT NULL
+  {%- for course in scorecard.courses %}{% if course.kind == "unfollowed" and course.window %}
+    AND NOT (t.course = {{ loop.index }} AND t.first_ended BETWEEN {{ -course.window }} AND 0)
+  {%- endif %}{% endfor %} GROUP BY {{ key("t") }}, t.course
 )
 -- Each fact's part in each course, and whether the course holds.
 {{ p | name }}_parts AS (

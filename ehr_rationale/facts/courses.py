@@ -71,6 +71,11 @@ class Timeline:
     def _padded(self) -> Array:
         return np.concatenate([[-_APART], self.keys, [1 << 62]])
 
+    def is_due(self, window: Array | float) -> Array:
+        """For each owner, whether the window after the last event is endless or closed before the index time."""
+        moments = self.keys[self.runs.ends] % _APART - _APART // 2  # above 0 only where there is no index time
+        return np.asarray((moments < -window) | (moments > 0) | np.isinf(window))
+
     def until_next(self, keys: Array) -> Array:
         """Seconds from each of these moments to this fact's next event in the same example, or infinity."""
         return _gaps(self._padded[np.searchsorted(self.keys, keys, "right") + 1], keys)
@@ -160,8 +165,13 @@ class Course(Frozen):
         then = None if self.then is None else self.then.timeline(examples, ids, owners)
         own = gaps_alone(first, self.kind, self.times) if then is None else gaps_between(first, then)[self.kind]
         holds, gaps = np.zeros(len(examples), bool), np.full(len(examples), np.inf)
-        holds[first.owners], gaps[first.owners] = fits(self.kind, own, self.window or np.inf), own
-        return Finding(holds, gaps, first.tokens, first.tokens[:0] if then is None else then.tokens)
+        window = self.window or np.inf
+        # While there is still time for a follow-up, nothing can be said of it.
+        counts = first.is_due(window) | (self.kind != "unfollowed")
+        rows = first.owners[counts]
+        holds[rows], gaps[rows] = fits(self.kind, own[counts], window), own[counts]
+        firsts = first.tokens[np.isin(owners[first.tokens], rows)]
+        return Finding(holds, gaps, firsts, firsts[:0] if then is None else then.tokens)
 
     def template(self, holds: bool = True) -> str:
         """A patient's sentence, with `{first}`, `{then}` and `{gap}` to fill in. A follow-up has one of its own."""

@@ -22,7 +22,6 @@ from ehr_rationale.tokens.rationalizer import Rationalizer
 if TYPE_CHECKING:
     from ehr_rationale.networks.training.fitting import FitMethod
 
-FULLER_PAGES = (0.25, 0.0)  # shares of the price
 MARKS_MAY_COST = 0.005  # of AUC
 
 
@@ -35,9 +34,9 @@ class Candidate:
     encoder_gain: float | None = None
 
 
-def _priced(fitted: Fitted, splits: Splits, settings: Training, share: float = 1) -> Scorecard:
+def _priced(fitted: Fitted, splits: Splits, settings: Training) -> Scorecard:
     chosen = settings.scorecard
-    return priced(fitted.scorecard, splits.train, share * chosen.code_price, settings.budget, chosen.raising_only)
+    return priced(fitted.scorecard, splits.train, chosen.code_price, settings.budget, chosen.raising_only)
 
 
 def _for_networks(fitted: Fitted, examples: Examples) -> Examples:
@@ -55,7 +54,7 @@ def scorecards(
     fit_method: "FitMethod",
     observer: Observer,
 ) -> Iterator[Candidate]:
-    """The default recipe. Pages that are too short can tell by their length, so fuller ones stand behind them."""
+    """The default recipe. The scorecard alone stands behind the one that the encoder corrects."""
     scorecard = _priced(fitted, splits, settings)
     # What a review says of a fact's direction holds only if the encoder never reads that fact.
     applied, unread = partial(_for_networks, fitted), review.raises | review.lowers
@@ -64,10 +63,6 @@ def scorecards(
         yield Candidate(model, model.scorecard, "encoder", list(history), gain)
         log.warning("The encoder's pages failed the audit, so it is not kept.")
     yield Candidate(scorecard, scorecard, "none", list(history), gain)
-    for share in FULLER_PAGES:
-        log.warning("Those pages failed the audit, so longer ones are tried.")
-        scorecard = _priced(fitted, splits, settings, share)
-        yield Candidate(scorecard, scorecard, "none", list(history), gain)
 
 
 def _with_needed_marks(scorecard: Scorecard, splits: Splits) -> Splits:

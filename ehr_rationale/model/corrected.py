@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from ehr_rationale.arrays import Array
 from ehr_rationale.facts.courses import in_a_sentence
 from ehr_rationale.scorecard.scorecard import Scorecard
-from ehr_rationale.tokens.examples import ID, SCORE, UNIT, Examples, ranges
+from ehr_rationale.tokens.examples import ID, RECENCY, SCORE, SPAN, UNIT, Examples, ranges
 from ehr_rationale.tokens.ranking import top_above
 from ehr_rationale.tokens.rationalizer import Additive, Selection
 from ehr_rationale.tokens.sequences import CEILING, FLOOR, SHARE, sequences
@@ -103,8 +103,8 @@ class Corrected(Additive):
         pulled = pulled if rule.raising_only else np.abs(pulled)
         return np.where(pulled > SLIGHT, np.fmax(worth, pulled), worth)
 
-    def sentences(self, shown: Examples, name: Callable[[int], str]) -> Iterator[tuple[Array, str]]:
-        """For each noticeable correction, the tokens that it depends on and what to call them together."""
+    def sentences(self, shown: Examples, name: Callable[[int], str]) -> Iterator[tuple[Array, str, str]]:
+        """For each noticeable correction, the tokens that it depends on their sentence and its general name."""
         shares, has_vector = self.shares(shown), self._has_vector(shown)
         is_corrected = np.abs(shares - self.scorecard.shares(shown)) >= NOTICEABLE
         pulls = self._pulls(shown, shares, has_vector & (shown.total(is_corrected) > 0)[shown.owners()])
@@ -113,6 +113,13 @@ class Corrected(Additive):
         numbers = connected_components(sparse.coo_array(links, shape=(len(shares),) * 2), directed=False)[1]
         tokens, ids = np.flatnonzero(np.isin(numbers, numbers[is_corrected])), shown.column(ID)
         tokens, name = tokens[np.argsort(numbers[tokens])], cache(name)
+        began = shown.column(RECENCY) + shown.column(SPAN)
         for own in np.split(tokens, np.flatnonzero(np.diff(numbers[tokens])) + 1) if len(tokens) else ():
-            *others, last = sorted({in_a_sentence(name(token)) for token in ids[own].tolist()})
-            yield own, f"{SEQUENCE} {'; '.join(others)} and {last}" if others else f"{TIMING} {last}"
+            in_order = ids[own[np.argsort(-began[own], kind="stable")]].tolist()
+            names = list(dict.fromkeys(in_a_sentence(name(token)) for token in in_order))
+            yield own, _called(names), _called(sorted(names))
+
+
+def _called(names: list[str]) -> str:
+    *others, last = names
+    return f"{SEQUENCE} {'; '.join(others)} and {last}" if others else f"{TIMING} {last}"

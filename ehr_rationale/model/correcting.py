@@ -11,9 +11,9 @@ from ehr_rationale.metrics.discrimination import auc
 from ehr_rationale.model.corrected import Corrected, to_read
 from ehr_rationale.model.glance import has_signal
 from ehr_rationale.observer import Observer
-from ehr_rationale.scorecard.scorecard import Scorecard
+from ehr_rationale.scorecard.scorecard import Scorecard, parties
 from ehr_rationale.settings.training import NO_ENCODER, Training
-from ehr_rationale.tokens.examples import ID, Examples, Splits, TokenSpace
+from ehr_rationale.tokens.examples import ID, SCORE, Examples, Splits, TokenSpace
 from ehr_rationale.tokens.sequences import TIME, shares_read
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 LEADING, COMMON, MIN_CARRIERS = 24, 12, 20
 MIN_IMPORTANCE = 0.01  # as a share of the leading fact's
+IDLE = 0.05  # log odds
 # The work is bounded, however large the cohort and however long its histories.
 SURVEYED_EXAMPLES, MOST_EXAMPLES, MOST_EVENTS = 5_000, 60_000, 800_000
 # To be kept, the encoder adds this much AUC on validation, and so many standard errors of it.
@@ -55,6 +56,14 @@ def _thinned(examples: Examples, most: float) -> Examples:
     chances = (np.maximum(most / 2, most - counts[::-1]) / counts.clip(min=1)).clip(max=1)[examples.labels]
     drawn = np.random.default_rng(0).random(len(examples)) < chances
     return replace(examples, weights=(examples.weights / chances * drawn.mean()).astype(np.float32)).take(drawn)
+
+
+def _with_idle_facts_thinned(scorecard: Scorecard, facts: Examples) -> Examples:
+    """Half of the facts that say nothing go. Or the encoder would lean on a common one, which pages must then show."""
+    is_idle = np.abs(facts.column(SCORE)) < IDLE
+    for course, found in scorecard.findings(facts):
+        is_idle[np.concatenate([tokens for tokens, _ in parties(course, found, facts.owners())])] = False
+    return facts.keep(~is_idle | (np.random.default_rng(0).random(len(is_idle)) < 0.5))
 
 
 def _events(scorecard: Scorecard, rows: Array, facts: Examples) -> Examples:
@@ -120,6 +129,7 @@ def corrected(
     from ehr_rationale.networks.methods.corrector import Corrector
     from ehr_rationale.networks.training.fitting import TrainingInput
 
+    events = events._replace(train=_events(scorecard, rows, _with_idle_facts_thinned(scorecard, facts.train)))
     encoder, history = fit_method(TrainingInput(events, Blueprint.new(settings, space, rows)), observer)
     assert isinstance(encoder, Corrector)
     observer.begin("Judging the encoder")

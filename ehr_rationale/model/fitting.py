@@ -100,7 +100,8 @@ def fit(
                 return Fit(model, material, rivals(), audit, candidate.history)
     raise TrainingError(
         "The model failed its audit, so it was not saved: which facts it shows tells more than the facts do. "
-        "Use the default method, or a larger --budget. To study this model all the same, add --resume --no-audit."
+        "Give a larger --budget, or leave out --method, --objective and --preset. "
+        "To study this model all the same, add --resume --no-audit."
     )
 
 
@@ -172,5 +173,7 @@ def _audit(model: Model, material: Material, rivals: Rivals) -> Smuggling:
     selection = model.method.select(examples)
     risks = model.card.outcome.risk(model.method.logits(model.method.shown(examples, selection)))
     found = smuggling(held_out, selection.kept, risks, auditor.read)
-    # Where there is nothing to pass on, passing shows nothing.
-    return found if model.card.outcome.beats_chance else found._replace(fires=False, verdict="inconclusive")
+    # Where there is nothing to pass on, passing shows nothing. And a scorecard, like the auditor, never saw a selection
+    # while it learned, so it has no way to read one: its lead shows only that the auditor is the weaker model.
+    is_moot = not model.card.outcome.beats_chance or (found.fires and model.card.network == "none")
+    return found._replace(fires=False, verdict="inconclusive") if is_moot else found

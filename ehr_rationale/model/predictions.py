@@ -91,8 +91,8 @@ def _courses(model: Model, shown: Examples) -> dict[str, pl.Series]:
             sentences[told] = np.array([course.sentence(*names, gap, holds) for gap in gaps], object)[which]
             patterns[told] = course.pattern(*names) if holds else None
     if isinstance(model.method, Corrected):
-        for tokens, sentence in model.method.sentences(model.applied(shown), name):
-            sentences[tokens] = patterns[tokens] = sentence
+        for tokens, sentence, pattern in model.method.sentences(model.applied(shown), name):
+            sentences[tokens], patterns[tokens] = sentence, pattern
     return {
         name: pl.Series(own.tolist(), dtype=pl.String) for name, own in (("course", sentences), ("pattern", patterns))
     }

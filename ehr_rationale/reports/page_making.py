@@ -23,7 +23,6 @@ from ehr_rationale.reports.timeline import SHORT_RECORD
 from ehr_rationale.reports.wording import risk_of
 from ehr_rationale.run_files import CONFIRMED
 from ehr_rationale.runs.run import Run
-from ehr_rationale.schema import TRAIN, VAL
 from ehr_rationale.scorecard.design import ROUTINE_SHARE
 from ehr_rationale.scorecard.omissions import Omission, omissions
 from ehr_rationale.study.cohort import Cohort
@@ -215,7 +214,7 @@ def patient_pages(run: Run, cohort: Cohort, predicted: pl.DataFrame) -> Iterator
     own = own.join(cohort.examples, on="patient_id", how="semi").unique("patient_id", keep="first")
     people = predicted.with_columns(*cohort.examples["example", "patient_id", "index_date", "age", "sex", "label"])
     people = people.drop("split", strict=False).join(own, on="patient_id", how="left", maintain_order="left")
-    trained_on = pl.when(pl.col("split").is_in([TRAIN, VAL])).then(pl.lit(TRAINED_ON))
+    trained_on = pl.when(pl.lit(run.was_trained_on(cohort))).then(pl.lit(TRAINED_ON))
     people = people.with_columns(warnings=pl.concat_list(*patient_cautions(run.card), trained_on).list.drop_nulls())
     pages = _Pages(run, with_own_codes(cohort))
     records = pages.records()

@@ -23,7 +23,7 @@ from ehr_rationale.reports.verdicts import audit_verdict
 from ehr_rationale.reports.wording import figure, percent, risk_of
 from ehr_rationale.rivals.names import TREES
 from ehr_rationale.runs.run import Run
-from ehr_rationale.settings import Settings
+from ehr_rationale.settings import resolve
 from ehr_rationale.settings.scope import idle_settings
 from ehr_rationale.study.cohort import Cohort
 
@@ -185,7 +185,7 @@ class Report:
 
     def settings(self) -> Iterator[tuple[str, str]]:
         """Those that are not the defaults. The reading plan is left out, since it quotes the files."""
-        own, usual = self.run.card.settings.flat(), Settings().flat()
+        own, usual = self.run.card.settings.flat(), resolve({}).flat()
         hidden = {"plan", "definitions", "time_to_event", *idle_settings(self.run.card.settings.training, text=False)}
         chosen = {name: value for name, value in own.items() if value != usual[name] and name not in hidden}
         for section, values in {"Settings other than the defaults": chosen, "Versions": self.run.card.versions}.items():

@@ -21,6 +21,7 @@ from ehr_rationale.observer import log
 from ehr_rationale.run_files import COHORT, CONFIRMED, FINISHED, MANIFEST, MODEL, PREDICTIONS, PROFILE, STARTED, SUMMARY
 from ehr_rationale.runs import earlier
 from ehr_rationale.runs.models import SavedModel
+from ehr_rationale.schema import TEST
 from ehr_rationale.scorecard.scorecard import Scorecard
 from ehr_rationale.study.cohort import Cohort
 
@@ -132,6 +133,21 @@ class Run:
     @cached_property
     def cohort(self) -> Cohort:
         return Cohort.load(self.file(COHORT), self.summary["flow"], self.card.facts.timing != "none")
+
+    def was_trained_on(self, cohort: Cohort) -> pl.Series:
+        """[examples]: the same person, on any index date. A model on its own cannot tell.
+
+        Two sites may both number their patients from 1, so an id is someone else's if the sex or the age disagrees.
+        """
+        seen = self.cohort.where(pl.col("split") != TEST).examples if self.is_whole else cohort.examples.clear()
+        people = seen.select("patient_id", "index_date", "age", "sex").unique("patient_id", keep="last")
+        pairs = cohort.examples.join(people, on="patient_id", suffix="_then")
+        years = (pl.col("index_date") - pl.col("index_date_then")).dt.total_days() / 365.25
+        aged = pl.col("age") - pl.col("age_then")
+        # A column of ages may not have been brought up to the new index date.
+        is_other_age = (aged.abs() > 1) & ((aged - years).abs() > 1)
+        is_other = is_other_age.fill_null(False) | (pl.col("sex") != pl.col("sex_then")).fill_null(False)
+        return cohort.examples["example"].is_in(pairs.filter(~is_other)["example"].implode())
 
     def predictions(self) -> pl.LazyFrame:
         return earlier.predictions(self.scan(PREDICTIONS))

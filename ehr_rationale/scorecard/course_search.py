@@ -137,7 +137,10 @@ def _tries(facts: list[_Fact], windows: Array, can_follow_up: Array, labels: Arr
         if first.side.node > then.side.node:
             del gaps["near"]
         tried = {kind: windows if kind == "near" else ever for kind in gaps if _suits(kind, first, then)}
-        holds = np.concatenate([fits(kind, gaps[kind][both], own[:, None]) for kind, own in tried.items()])
+        found = {kind: fits(kind, gaps[kind][both], own[:, None]) for kind, own in tried.items()}
+        if "unfollowed" in found:
+            found["unfollowed"] &= first.timeline.is_due(ever[:, None])[:, both]
+        holds = np.concatenate(list(found.values()))
         shapes = [(kind, window, 0) for kind, own in tried.items() for window in own]
         yield _Tries((first, then), first.timeline.owners[both], holds, shapes)
 
@@ -165,8 +168,8 @@ class _Search:
 
     def column(self, tries: _Tries) -> Array:
         """[examples]: where a single course holds. One that wants a follow-up also holds without the second fact."""
-        column = np.zeros(len(self._sample))
-        column[tries.facts[0].timeline.owners] = tries.shapes[0][0] == "unfollowed"
+        column, first, (kind, window, _) = np.zeros(len(self._sample)), tries.facts[0].timeline, tries.shapes[0]
+        column[first.owners] = first.is_due(window) & (kind == "unfollowed")
         column[tries.rows] = tries.holds[0]
         return column
 

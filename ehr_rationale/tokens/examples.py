@@ -27,7 +27,7 @@ READINGS = LAST, LOWEST, HIGHEST, MEAN, TREND = "last", "lowest", "highest", "me
 # The standard deviation of those scores, and the mean of the latest few. No network's embedding takes these.
 VARIATION = SPREAD, LATELY = "spread", "lately"
 # What the scorecard adds: the token's term in log odds, that term for this age and sex, and its size plus any mark.
-SCREENED = TERM, SCORE, STRENGTH = "term", "score", "strength"
+TERM, SCORE, STRENGTH = "term", "score", "strength"
 # Tokens with the same number here are removed together, such as a code's occurrences or a phrase.
 GROUP = "group"
 

@@ -49,14 +49,11 @@ def test_a_format_1_audit_is_not_called_a_pass(ehr_rat):
     assert "Audit inconclusive" in " ".join(ehr_rat(f"evaluate --run {FORMAT_1}").stdout.split())
 
 
-def test_pages_that_fail_the_audit_give_way_to_longer_ones(planted, monkeypatch):
-    options = {"encoder": "none", "code_price": 0.3}
-    first = Run.open(train(planted.cohort, audit=False, **options))
-    verdicts = iter([judged(0.6, 0.8, 0.2, (0.1, 0.3)), judged(0.8, 0.8, 0.0, (-0.01, 0.01))])
-    monkeypatch.setattr("ehr_rationale.rivals.audit.judged", lambda *_: next(verdicts))
-    second = Run.open(train(planted.cohort, **options))
-    assert second.summary["faithfulness"]["smuggling"]["verdict"] == "passed"
-    assert second.scorecard.rule.threshold < first.scorecard.rule.threshold
+def test_a_scorecard_that_beats_its_auditor_is_saved_and_not_called_a_pass(small, monkeypatch):
+    monkeypatch.setattr("ehr_rationale.model.fitting.smuggling", lambda *_: judged(0.6, 0.8, 0.2, (0.1, 0.3)))
+    run = Run.open(train(small.cohort, encoder="none"))
+    assert run.card.outcome.beats_chance
+    assert run.summary["faithfulness"]["smuggling"]["verdict"] == "inconclusive"
 
 
 def test_a_model_that_is_no_better_than_chance_passes_no_audit_and_every_risk_says_so(small):

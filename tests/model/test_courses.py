@@ -21,7 +21,7 @@ SLOWLY = {
     "after_first": lambda a, b, days: any(0 < later - a[0] <= days for later in b),
     "after_last": lambda a, b, days: any(0 < later - a[-1] <= days for later in b),
     "near": lambda a, b, days: any(abs(other - one) <= days for one in a for other in b),
-    "unfollowed": lambda a, b, days: not any(0 < later - a[-1] <= days for later in b),
+    "unfollowed": lambda a, b, days: a[-1] < -days and not any(0 < later - a[-1] <= days for later in b),
     "burst": lambda a, _, days: any(last - first <= days for first, last in zip(a, a[2:], strict=False)),
     "return": lambda a, _, days: any(later - one >= days for one, later in pairwise(a)),
 }

@@ -14,7 +14,8 @@ _UNTRUE = (
     r"reject|reverse|cancel|cancellation|(in )?error|erroneous|deleted?|superseded|replaced|rewritten"
     r"|duplicate|r o|suspected|possible|probable|differential|provisional|unconfirmed|working|admitting|referral"
     r"|negated|absent|excluded|family history|planned|scheduled|future|propos(al|ed)|intended|draft|preparation"
-    r"|refused|declined|held|missed|no ?show|not ?(done|given|taken|administered|performed|paid|confirmed)"
+    r"|refused|declined|held|(on )?hold|due|postponed|wait ?list(ed)?|query|wrong patient|missed"
+    r"|no ?show|not ?(done|given|taken|administered|performed|paid|confirmed)"
 )
 _ABOUT = "(?:is|was|claim|clm|line|order|drugorder|record|row|rx|fill|dx|diagnosis|result|mh|cm|ae|pr)*"
 _FLAG = "(?:flag|flg|ind|indicator|yn|reason|rsn|code|cd|date|dt|at|on)*"
@@ -74,7 +75,10 @@ def is_untrue(column: str, cell: str, cells: list[str], is_result: bool) -> bool
         return cell == "8"
     if len(cell) < 3:  # PCORnet's admitting diagnosis; or denied, reversed and void, beside P for paid
         return cell == "ad" if phrase(column) == "diagnosis source" else cell in ("d", "r", "v") and "p" in cells
-    words, doubts = _words(cell), _UNTRUE if is_result else f"{_UNTRUE}|prelim(inary)?"
+    words, doubts = (
+        _words(cell),
+        f"{_UNTRUE}|pending|in (process|progress)" if is_result else f"{_UNTRUE}|prelim(inary)?",
+    )
     if re.search(rf"\b(not?|non|part\w*) ({_WITHDRAWN})", words):
         return False
-    return bool(re.search(rf"\b({_WITHDRAWN})\b|^(claim |order |\w )?({doubts})\b|^(plan|option)$", words))
+    return bool(re.search(rf"\b({_WITHDRAWN})\b|^(claim |order |mar |\w )?({doubts})\b|^(plan|option)$", words))

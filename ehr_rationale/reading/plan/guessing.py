@@ -154,10 +154,11 @@ class _Guess:
                 "date",
                 self.table.names.matching("end( date| time)?") + self.table.names.matching("start( date| time)?"),
             )
+            self.offer("date", [self.roles["end_date"]] if "end_date" in self.roles else [])
             self.offer("end_date", [] if is_last_day(self.roles.get("date", "end")) else self.candidates("end_date"))
         self.assign(("patient_id", *PERSON_ROLES, *ROW_ROLES))
         self.offer("start_date", self._first_days())
-        self.offer("start_date", [self.roles["date"]] if is_header and "end_date" in self.roles else [])
+        self.offer("start_date", [self.roles["date"]] if is_header and {"date", "end_date"} <= {*self.roles} else [])
         self.offer("system", [name for name in self.table.header if self._names_systems(name)])
         self.offer("cost", self.candidates("cost") if reading.utilisation else [])
         self._statuses()

@@ -10,6 +10,7 @@ from ehr_rationale.reading.plan.sample import Sample
 from ehr_rationale.reading.sources.tables import Table
 
 _VALUE = r"[<>≤≥=]*\s*-?(0|[1-9]\d*|\d*[.,]\d+)([eE][+-]?\d+)?\+?|\d{2,3} ?/ ?\d{2,3}"
+_ANSWER = r"(?i)pos(itive)?|neg(ative)?|trace|(not )?detected|(non.?)?reactive|(ab)?normal|no growth"
 _OF_CODES = (
     r"code|diagnos|icd|condition|cause|reason|problem|concept|item|procedure|drug|drg|cpt|hcpcs|ndc|snomed|loinc|rx"
     r"|\b(id|dx\w*|event|type|category|term|test)\b"
@@ -27,6 +28,11 @@ _NO_TEST = (
     r"|admission|survey|sample|sampling|provider|days|hours|minutes|months)s?\b|cost|charge|follow|surv|readmi|mortal"
     r"|death|dead|expire|\bs?los\b|length of stay|duplicated|^(d |fu ?)?time\b"
 )
+
+
+def _has_answers(sample: Sample, column: str) -> bool:
+    """One usual answer is enough: beside "no growth", any other cell names a germ."""
+    return any(re.fullmatch(_ANSWER, cell) for cell in sample.distinct(column))
 
 
 def _are_values(sample: Sample, column: str) -> bool:
@@ -47,7 +53,7 @@ def are_tests(table: Table, sample: Sample, asked: list[str], system: str | None
         return []
     cells = [cell for name in short for cell in sample.distinct(name)]
     if system or sum(map(looks_like_code, cells)) < 0.9 * len(cells) or not all(len(cell) > 2 for cell in cells):
-        return [name for name in asked if name in numeric or sample.is_empty(name)]
+        return [name for name in asked if name in numeric or sample.is_empty(name) or _has_answers(sample, name)]
     if any(re.fullmatch(r"\d{3}\.\d0|[0VE].*|\d{4,5}", cell) for name in asked for cell in sample.distinct(name)):
         return []
     raise InputError(
@@ -63,5 +69,4 @@ def tests_in(table: Table, sample: Sample, taken: Collection[str]) -> list[str]:
     numeric = [name for name in free if sample.mostly(name, _VALUE) and not sample.holds_dates(name)]
     if all(map(sample.is_flag, numeric)):
         return []
-    is_answer = r"(?i)pos(itive)?|neg(ative)?|trace|(not )?detected|(non.?)?reactive|(ab)?normal"
-    return [name for name in free if name in numeric or sample.is_empty(name) or sample.mostly(name, is_answer)]
+    return [name for name in free if name in numeric or sample.is_empty(name) or _has_answers(sample, name)]

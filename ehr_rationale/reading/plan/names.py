@@ -11,9 +11,9 @@ from ehr_rationale.schema import MAX_COLUMNS
 _USUAL = {
     "patient_id": "patient_id desynpuf_id bene_id person_id subject_id member_id patid pat_id enrolid "
     "usubjid patient mrn",
-    "date": "date clm_thru_dt dischtime discharge_date thru_date service_end_date condition_start_date procedure_date "
-    "drug_exposure_start_date srvc_dt service_date date_of_service svcdate claim_date event_date diagnosis_date "
-    "visit_date fill_date chartdate",
+    "date": "date clm_thru_dt dischtime discharge_date thru_date thru_dt through_date service_end_date "
+    "condition_start_date procedure_date drug_exposure_start_date srvc_dt service_date date_of_service svcdate "
+    "claim_date event_date diagnosis_date visit_date fill_date chartdate",
     "start_date": "start_date admittime",
     "index_date": "index_date cohort_start_date",
     "label": "label boolean_value",
@@ -68,10 +68,14 @@ _RUN_TOGETHER = re.compile(
     r"|code|obs|event)(date|dt|time|type|id|name|result|text|value|status))(?![a-z])"
 )
 _EVENT = "(claim|service|encounter|visit)"
-_ADMISSION = "(claim |hospital )?admission (date|time|date time)|date of admission"
-_DISCHARGE = "(hospital |nch patient )?discharge (date|time|date time)|date of discharge"
+_ADMISSION = "(claim |hospital )?(admission|arrival) (date|time|date time)|date of admission"
+_DISCHARGE = "(hospital |nch patient )?(discharge|departure) (date|time|date time)|date of discharge"
 _AT = "( date| time| date time| at)"
 _TEST = "((lab|test|labresult|result|obs|observation|measurement|vital|ord) )*"
+_MADE_KNOWN = (
+    "result(ed)?|report(ed)?|stored?|issued|verif(ied|ication)|released?|final(i[sz]ed)?|available|recorded"
+    "|authori[sz]ed|validat(ed|ion)|signed"
+)
 _FIRST_DAY = f"{_ADMISSION}|{_EVENT} start( date)?"
 # Whatever such a column holds is the name of a system.
 CODE_SYSTEM = "cod(e|ing) ?(system|set|scheme)|system id|terminology"
@@ -84,10 +88,11 @@ ENROLMENT_FILES = r"(?i)enrol|elig|member.?month|coverage"
 # Phrases that name a role however they are abbreviated, tried in order after the usual names.
 _PHRASES = {
     "patient_id": ["(patient|member|person|subject|pat|pt|mbr) ?(id|no|num|nbr|number|key)|patient id id", "id"],
-    "merged_into": ["(merged (to|end|into)|replaced by)( patient)?( id)?|(surviving|survivor|master) (patient )?id"],
+    "merged_into": ["(merged (to|end|into)|replaced by)( patient)?( id| mrn)?|(surviv\\w+|master) (patient )?(id|mrn)"],
     "date": [
         f"{_EVENT} end( date)?|end date of service|{_DISCHARGE}",
-        f"(specimen |sample |lab )?(collection|collect|collected|specimen|drawn|draw|taken){_AT}",
+        f"(specimen |sample |lab )?(collection|collect|collected|specimen|sample|drawn|draw|taken){_AT}",
+        "collected|drawn|sampled",
         f"({_EVENT}|event|diagnosis|procedure|fill|dispense|lab|test|obs|observation|measurement|chart) (date|time)"
         "|date|dos",
         f"(measured|observed|performed|contact|admin|administration|procedure billed){_AT}",
@@ -97,10 +102,7 @@ _PHRASES = {
     ],
     "start_date": [_ADMISSION],
     "end_date": [_DISCHARGE],
-    "reported": [
-        f"{_TEST}(result|resulted|report|reported|store|stored|issued|verified|released|finali[sz]ed|available|recorded)"
-        f"({_AT}| on)?|date (of )?(result|resulted|report|reported)"
-    ],
+    "reported": [f"{_TEST}({_MADE_KNOWN})({_AT}| on)?|date (of )?({_MADE_KNOWN})"],
     "is_dead": [
         "(is |patient )?(death|expired?)( flag| ind| indicator| yn| status| year| yr)?|year of death"
         "|vital status|(patient|living) status"
@@ -123,7 +125,8 @@ _PHRASES = {
         f"{_TEST}(value|val|result|reading)",
     ],
     "text_value": [
-        f"{_TEST}((text|string|categorical|qualitative) (value|result)|(value|result) (text|string|qual|as string))",
+        f"{_TEST}((categorical|qualitative) (value|result)|(value|result) qual)",
+        f"{_TEST}((text|string) (value|result)|(value|result) (text|string|as string))",
         f"labresult text|answer|{_TEST}(value|val|result)",
     ],
     "comparator": [f"{_TEST}(value )?(comparator|operator|modifier|qualifier|sign|inequality|prefix)"],
@@ -162,7 +165,7 @@ def is_place_of_service(name: str) -> bool:
 
 
 def is_last_day(name: str) -> bool:
-    return bool(re.search(r"\bend\b|disch", phrase(name)))
+    return bool(re.search(r"\bend\b|disch|depart", phrase(name)))
 
 
 def is_first_day(name: str) -> bool:

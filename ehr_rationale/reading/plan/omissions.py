@@ -122,6 +122,8 @@ class Omissions:
         undating = self._dates or (self._periods() if stakes.has_index else self._offsets() * stakes.has_labels)
         if is_claims and self._is_open("date") and undating:
             column = (self._dates_worded(r"^(?!.*\b(end|paid)\b)") or undating)[0]
+            if self._columns.has("setting"):  # then an end is a stay's, when its codes were known
+                column = next(filter(is_last_day, self._dates), column)
             doubt = f"has no known date column, but '{column}' looks like one"
             doubt += " (offsets take --date-format minutes, hours or days)" * (column in self._offsets())
             yield self._ask("date", column, doubt, "to read each history as an undated set")
@@ -213,8 +215,11 @@ class Omissions:
                 (name, f"code systems; {flag_for('system', name)}") for name in stating if name not in self._codes
             )
         option = "--date-column" if self._use == Use.CLAIMS or codes else "--index-date-column"
+        has_dated_results = self._columns.has("date") and not {"value", "text_value"}.isdisjoint(self._columns.roles)
         for column in self._dates if self._use != Use.ENROLMENT else ():
-            if self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
+            if has_dated_results and self._is_open("reported"):
+                yield column, f"dates; {flag_for('reported', column)} if a result was not known until then"
+            elif self._is_open("date") or not (is_first_day(column) or "date" in self._settled):
                 yield column, f"dates; {option} or --column"
         if self._use in (Use.CLAIMS, Use.REGISTER) and "codes" not in self._settled:
             option = "--code-columns" if self._use == Use.CLAIMS else "--covariates"

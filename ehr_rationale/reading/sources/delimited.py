@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -104,6 +105,7 @@ class Delimited:
     newline: str
     title_rows: int
     quote: str | None
+    has_closed_rows: bool  # each ends with a separator that the header lacks
 
     @classmethod
     def of(cls, file: File, reading: Reading, scratch: Scratch) -> "Delimited | None":
@@ -120,22 +122,35 @@ class Delimited:
         # A plan reads only the first rows. The rest wait for `verify`.
         list(islice(_quotes(file, reading.encoding, newline, title_rows, quote), _FIRST_BLOCKS))
         content = _as_utf8(file, reading.encoding, scratch)
-        return cls(file, reading.encoding, content, separator, newline, title_rows, quote)
+        header, *rows = (
+            line.strip("\r") for line in top.split(newline, title_rows + TITLE_ROWS)[title_rows:][:TITLE_ROWS]
+        )
+        are_closed = [
+            row.endswith(separator) and row.count(separator) == header.count(separator) + 1 for row in rows if row
+        ]
+        return cls(
+            file, reading.encoding, content, separator, newline, title_rows, quote, min(are_closed, default=False)
+        )
 
     @property
     def size(self) -> int:
         return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
 
     def scan(self, quoted: bool = True) -> pl.LazyFrame:
-        return pl.scan_csv(
+        scan = partial(
+            pl.scan_csv,
             self.content,
             separator=self.separator,
             eol_char=self.newline,
-            skip_lines=self.title_rows,
             quote_char=self.quote if quoted else None,
             infer_schema=False,
             glob=False,
         )
+        rows = scan(skip_lines=self.title_rows, truncate_ragged_lines=self.has_closed_rows)
+        if not self.has_closed_rows:
+            return rows
+        schema = rows.collect_schema() | {"__end": pl.String()}
+        return scan(skip_lines=self.title_rows + 1, has_header=False, schema=schema).drop("__end")
 
     def _rows_of_several_lines(self) -> pl.DataFrame:
         rows, lines = (self.scan(quoted).select(pl.len()).collect().item() for quoted in (True, False))
