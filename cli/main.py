@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from typing import Any
 
@@ -54,6 +55,10 @@ class _Commands(click.Group):
         try:
             with exiting_on_signals(), notices():
                 return super().invoke(ctx)
+        except click.UsageError as error:
+            # It repeats what was typed, which may be a URI with its password.
+            error.message = re.sub(r"(?s)(://?[^:/@\s]*):.*@|(password=)[^&\s)]+", r"\1\2…", error.message)
+            raise
         except EhrRatError as error:
             notice(f"Error: {error}", "red")
         except OSError as error:

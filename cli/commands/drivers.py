@@ -47,6 +47,8 @@ def drivers(run: Path | None, cohort: tuple[Path], out: Path | None, as_json: bo
     if found.is_empty():
         notice(f"No code is in the rationales of {min_count} or more patients.")
     show_table(driver_tables.drivers(found.head(arguments["top"] or TOP_IN_TERMINAL).to_dicts(), min_count))
+    if not arguments["top"] and len(found) > TOP_IN_TERMINAL:
+        notice(f"These are {TOP_IN_TERMINAL} of {len(found):,} drivers. Give --top or --out for more.")
     names = opened.tokenizer.vocabulary.table
     dropped = [names.row(fact.token, named=True) | {"effects": fact.effects} for fact in opened.card.dropped]
     show_table(evaluation_tables.dropped({"dropped": dropped}))

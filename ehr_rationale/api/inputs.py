@@ -78,6 +78,7 @@ class Claims:
         split: str | None = None,
         run: "Run | None" = None,
         is_whole: bool = True,
+        ledger: Flow | None = None,
     ) -> Cohort:
         """New patients, read as the model's own were. Follow-up rules apply only when labels are wanted.
 
@@ -94,7 +95,8 @@ class Claims:
                 is_population=bool(design.outcome), icd_system=tokenizer.icd_system,
             )  # fmt: skip
             index_date = asked.design.index_time or (None if records.gives("index_date") else fallback_index_date)
-            cohort = build_cohort(records, Purpose.scoring(design, records, index_date, needs_labels), Flow(scratch))
+            purpose = Purpose.scoring(design, records, index_date, needs_labels)
+            cohort = build_cohort(records, purpose, ledger or Flow(scratch))
         cohort = _of_split(cohort, design, split, run)
         tokenizer.check(cohort)
         if run is not None:

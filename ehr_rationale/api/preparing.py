@@ -33,8 +33,15 @@ def _settings(options: Mapping[str, Any], config: PathLike | None) -> Settings:
     return settings
 
 
-def _read(claims: Claims, settings: Settings, ledger: Flow) -> Cohort:
-    clean = claims.read(settings, ledger)
+def _read(
+    claims: Claims, options: Mapping[str, Any], config: PathLike | None, run: PathLike | None, ledger: Flow
+) -> Cohort:
+    if run is not None:
+        from ehr_rationale.runs.run import Run
+
+        opened, asked = Run.open(run), {**options, "config": config}
+        return claims.read_for(opened.card.settings, opened.tokenizer, asked, ledger.scratch, ledger=ledger)
+    clean = claims.read(_settings(options, config), ledger)
     clean.state_assumptions()
     if clean.unheld:
         log.warning(
@@ -70,15 +77,21 @@ def prepare(
     patients: Inputs | None = None,
     enrolment: Inputs | None = None,
     config: PathLike | None = None,
+    run: PathLike | None = None,
     **options: Any,
 ) -> Prepared:
-    """The cohort, the flow table, and the file, row and reason of everything left out. Nothing is written."""
+    """The cohort, the flow table, and the file, row and reason of everything left out. Nothing is written.
+
+    Given a `run`, the cohort is the one that it would score.
+    """
     ledger = Flow()
-    clean = _read(Claims(cohort, patients, enrolment), _settings(options, config), ledger)
+    clean = _read(Claims(cohort, patients, enrolment), options, config, run, ledger)
     return Prepared(pl.concat(clean.tables()), pl.DataFrame(clean.flow), ledger.lost_rows().collect())
 
 
-def prepare_to(out: Path, claims: Claims, config: PathLike | None, options: Mapping[str, Any]) -> list[dict[str, Any]]:
+def prepare_to(
+    out: Path, claims: Claims, config: PathLike | None, run: PathLike | None, options: Mapping[str, Any]
+) -> list[dict[str, Any]]:
     """As `prepare`, to a file, in bounded memory. Returns the flow table."""
     flow_file, lost_rows_file = beside(out, FLOW_ENDING), beside(out, LOST_ROWS_ENDING)
     named = {**options, "config": config}
@@ -87,7 +100,7 @@ def prepare_to(out: Path, claims: Claims, config: PathLike | None, options: Mapp
         check_output(side_file, claims.inputs(), suffixes=(), options=named)
     with scratch_beside(out) as scratch:
         ledger = Flow(scratch)
-        clean = _read(claims, _settings(options, config), ledger)
+        clean = _read(claims, options, config, run, ledger)
         write_frames(clean.tables(), out)
         write_json(flow_file, clean.flow)
         ledger.write_lost_rows(lost_rows_file)

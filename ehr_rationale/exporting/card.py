@@ -30,6 +30,7 @@ from ehr_rationale.metrics.discrimination import RESAMPLES, Areas
 from ehr_rationale.model.cautions import cautions
 from ehr_rationale.privacy import MIN_PEOPLE
 from ehr_rationale.reports.html import render
+from ehr_rationale.reports.readings import amount
 from ehr_rationale.reports.wording import figure, risk_of
 from ehr_rationale.runs.run import Run
 from ehr_rationale.schema import TEST
@@ -86,12 +87,22 @@ def _named(line: Line, run: Run) -> tuple[str, str]:
     if system == COURSE and run.scorecard:
         course, vocabulary = run.scorecard.courses[int(code)], run.tokenizer.vocabulary
         nodes = [side.node for side in (course.first, course.then) if side]
-        codes = " and ".join(_spelled(system, code, run) for system, code in vocabulary.table[nodes][KEY].rows())
+        codes = "; ".join(_spelled(system, code, run) for system, code in vocabulary.table[nodes][KEY].rows())
         return course.pattern(vocabulary.name(nodes[0]), vocabulary.name(nodes[-1])), codes
     title = code if system == CONCEPT else run.cohort.terminology.describe(system, code)
     looked_at = "total" if system == SUMMED and summary == LAST else _LOOKED_AT.get(summary, f"{summary} reading")
-    details = filter(None, [looked_at, unit and f"in {unit}", title and _spelled(system, code, run)])
+    details = filter(
+        None, [looked_at, f"in {unit}" if unit else _typical(line, run), title and _spelled(system, code, run)]
+    )
     return title or code, ", ".join(details) or "recorded at all"
+
+
+def _typical(line: Line, run: Run) -> str | None:
+    """Where the records give no unit, this lets a reader tell that theirs is the same."""
+    vocabulary = run.tokenizer.vocabulary
+    tokens = vocabulary.table.with_row_index().filter(code_system=line.code_system, code=line.code, unit="")["index"]
+    scale = vocabulary.scales.get(tokens[0]) if len(tokens) and line.summary not in (TIMES, AGO) else None
+    return f"no unit on record: the median is {amount(scale.typical)}" if scale else None
 
 
 def _spelled(system: str, code: str, run: Run) -> str:

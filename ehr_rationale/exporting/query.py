@@ -137,7 +137,7 @@ class Query:
             yield _comment("This dialect is untested. Compare its risks with predict's before you rely on them.")
         yield from map(_comment, cautions(self.card))
         if about := " ".join([*self.study, *self.card.assumptions]):
-            yield _comment(about)
+            yield _comment(f"The model was trained on this study, whose rules the query does not apply. {about}")
         columns = {name: COLUMNS[name] for name in self._columns}
         columns |= {one.column: "a number" if one.is_number else "a category" for one in self._covariates}
         yield "\n".join(

@@ -446,7 +446,7 @@ reasons AS (
 )
 totals AS (
   SELECT {{ key("r") }}, SUM(r.log_odds) AS log_odds,
-    LISTED(r.words, '; ', r.standing) AS reasons, LISTED(r.code, '; ', r.standing) AS reason_codes
+    LISTED(REPLACE(r.words, '; ', ', '), '; ', r.standing) AS reasons, LISTED(r.code, '; ', r.standing) AS reason_codes
   FROM reasons AS r GROUP BY {{ key("r") }}
 )
 -- The calibrated risk. A patient with no reason has the baseline's.

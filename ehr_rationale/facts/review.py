@@ -11,6 +11,7 @@ from ehr_rationale.arrays import Array
 from ehr_rationale.errors import InputError
 from ehr_rationale.facts.tokenizer import CodeTokenizer
 from ehr_rationale.facts.vocabulary import ANY_CODE, CONCEPT, named_by
+from ehr_rationale.observer import log
 from ehr_rationale.settings.training import ScorecardSettings
 from ehr_rationale.study.cohort import Cohort
 from ehr_rationale.vocab import systems
@@ -120,6 +121,8 @@ class _Facts:
         for name, own in members.items():
             if own["unseen"].all():
                 raise InputError(f"The review's concept {name} is {', '.join(concepts[name])}, {_lacking(own)}")
+            if absent := [pattern for pattern in concepts[name] if self._among(self._recorded, [pattern]).is_empty()]:
+                log.warning("In the review's concept %s, no history has %s.", name, " or ".join(absent))
 
 
 def _lacking(recorded: pl.DataFrame) -> str:

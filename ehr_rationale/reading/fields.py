@@ -11,7 +11,7 @@ import polars as pl
 
 from ehr_rationale.reading.cells import measurements, values
 from ehr_rationale.reading.cells.dates import DateReader, at_time, times_of_day
-from ehr_rationale.reading.plan.columns import CLOCKS, Columns, is_row_role
+from ehr_rationale.reading.plan.columns import CLOCKS, Columns, derived, is_row_role
 from ehr_rationale.reading.plan.names import is_place_of_service, phrase
 from ehr_rationale.reading.scratch import Scratch
 from ehr_rationale.reading.sources.faults import naming
@@ -38,7 +38,8 @@ class Fields:
         self.decimal_mark = reading.decimal_mark
 
     def where(self, role: str) -> str:
-        return f"Column '{self.columns.roles[role]}' of {self.name}"
+        name = self.columns.roles[role]
+        return self.name if name.startswith(derived("")) else f"Column '{name}' of {self.name}"
 
     def column(self, role: str) -> pl.Expr:
         return pl.col(self.columns.roles[role])

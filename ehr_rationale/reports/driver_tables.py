@@ -30,8 +30,8 @@ def _driver_cells(row: Figures) -> list[str]:
     interval = [100 * row["effect_low"], 100 * row["effect_high"]] if is_held_out else None
     return [
         percent(row["share"]),
-        f"{100 * row['effect']:+.1f}",
-        figure(100 * row["held_out_effect"], interval, "+.1f") if is_held_out else "",
+        f"{100 * row['effect']:+z.1f}",
+        figure(100 * row["held_out_effect"], interval, "+z.1f") if is_held_out else "",
         "yes" if row["confirmed"] else "no" if is_tested else "too few",
         "hidden" if row["cases"] is None else f"{row['cases']:,} / {row['controls']:,}",
         MISSING if row["days_before"] is None else f"{row['days_before']:.0f}",

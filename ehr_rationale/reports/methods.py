@@ -164,7 +164,7 @@ class Methods:
         effects = len(np.unique(scorecard.weights[scorecard.weights.any(1)], axis=0))
         yield (
             "The model is a scorecard: a logistic regression with a spike-and-slab prior, in which each fact adds its "
-            f"own term to the log odds. It kept {counted(effects, 'distinct effect')}."
+            f"own term to the log odds. It kept {counted(effects, 'distinct effect')}, each a sum of a few curves."
         )
         if any(system in DIAGNOSES for system in self._cohort.codes["code_system"].unique()):
             unless = ", unless the review frees it" if self._training.scorecard.lowers else ""

@@ -52,7 +52,8 @@ class Readings:
         """A return towards typical is said so that it cannot be taken for what is wrong: `GCS 9, up from 7`."""
         first, last = self.values[0], self.values[-1]
         words, extreme = f"{amount(last)} {self.unit}".strip(), self.extreme
-        if self.trend and abs(last - self._centre) < abs(first - self._centre):
+        has_settled = len(self.values) > 2 and last == self.values[-2]
+        if self.trend and (has_settled or abs(last - self._centre) < abs(first - self._centre)):
             words += f", {'up' if last > first else 'down'} from {amount(first)}"
             extreme = None if first == self._farthest else extreme
         elif self.trend:

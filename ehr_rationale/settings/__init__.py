@@ -44,6 +44,11 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the config file {path}: {error}. It must be TOML in UTF-8.") from error
     sections = [document.pop(name) for name in SECTIONS if isinstance(document.get(name), dict)]
     options = {name.replace("-", "_"): value for section in (document, *sections) for name, value in section.items()}
+    for table in ("concepts", "definitions"):
+        if isinstance(options.get(table), dict) and (
+            strays := set(options[table]) & set(ScorecardSettings.model_fields)
+        ):
+            raise InputError(f"In {path}, {min(strays)} stands below [{table}], so it is part of that. Move it above.")
     naming_files = {*Design.model_fields, *ScorecardSettings.model_fields} & set(options)
     return options | {name: beside_config(options[name], path.parent) for name in naming_files}
 

@@ -15,7 +15,7 @@ def _words(rationale):
         words += f": {course}" if course and course not in told else ""
         entries.append(words + ", which lowers the risk" * (reason["contribution"] < -1e-9))
         told.add(course)
-    return "; ".join(entries)
+    return "; ".join(entry.replace("; ", ", ") for entry in entries)
 
 
 def beside(predicted, queried):

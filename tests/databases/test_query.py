@@ -124,6 +124,7 @@ def test_the_manuals_recipe_for_omop(ehr_rat):
     rows = [(person, 30, "2021-11-01") for person in people] + [(person, 30, "2023-11-01") for person in people]
     rows += [(person, kinds[person], "2021-06-01") for person in people[is_ill]]
     rows += [(person, 316139, "2022-06-01") for person in people[is_case]]
+    rows = [row for row in rows if row[0] != 0]  # who is scored all the same, while the next has left
     concepts = [20, 21, 30, 316139, *range(100, 160)]
     tables = {
         "person": {"person_id": people, "year_of_birth": 1940 + people % 40, "gender_concept_id": 8507},
@@ -133,7 +134,7 @@ def test_the_manuals_recipe_for_omop(ehr_rat):
         "observation_period": {
             "person_id": people,
             "observation_period_start_date": "2020-01-01",
-            "observation_period_end_date": "2024-01-01",
+            "observation_period_end_date": np.where(people == 1, "2023-06-01", "2024-01-01"),
         },
         "concept": {
             "concept_id": concepts,
@@ -156,4 +157,5 @@ def test_the_manuals_recipe_for_omop(ehr_rat):
         ehr_rat(command.removeprefix("ehr-rat "))
     found = database.run(view + Path("score.sql").read_text("utf-8"))
     assert_same(predict("omop.duckdb", index_date="2024-01-01"), found)
+    assert set(found["patient_id"]) & {"0", "1"} == {"0"}
     assert found["reasons"].str.contains(r"Disease 1\d\d").any()

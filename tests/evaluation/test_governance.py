@@ -60,3 +60,13 @@ def test_a_group_whose_records_are_thinner_is_seen_to_be_missed_and_understated(
         poor["sensitivity"]["value"] - rich["sensitivity"]["value"]
     )
     assert "In the group area poor" in report("report.html", **given).read_text().partition("<h2>")[0]
+
+
+def test_a_group_of_a_few_cannot_be_counted_by_subtraction(measured, measured_run):
+    people = measured.cohort.filter(split="test").drop("split")
+    few = pl.col("patient_id").is_in(people["patient_id"].unique().sort().head(2).implode())
+    area = pl.when(few).then(pl.lit("island")).otherwise(pl.col("patient_id").str.contains("[0-2]$").cast(pl.String))
+    figures = evaluate(measured_run / "model", cohort=people.with_columns(area=area), groups=["area"])
+    sizes = {group["value"]: group["patients"] for group in figures["subgroups"] if group["group"] == "area"}
+    assert set(sizes) == {"false", "true and others"}
+    assert sum(sizes.values()) == figures["patients"]

@@ -118,3 +118,9 @@ page = rat.explain(rat.predict("cohort.parquet", run=run).sort("risk")["patient_
 print(page.risk - rat.explain(page.patient_id, run=run, without=page.rationale[0].code).risk)
 """
     assert float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout) > 0.01
+
+
+def test_a_review_key_that_has_slipped_below_the_concepts_is_refused(small, write):
+    config = write('[concepts]\nDrusen = ["H35.36"]\nraises = ["E66.9"]\n', "review.toml")
+    with pytest.raises(InputError, match="Move it above"):
+        train(small.cohort, config=config)

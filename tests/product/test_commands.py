@@ -124,3 +124,9 @@ def test_a_long_history_keeps_its_newest_events_and_any_loss_is_reported(small, 
     assert max(reason["dates"]) == days[0]
     assert len(reason["dates"]) == (511 if preset == "paper" else 1500)
     assert ("989 older events are not read" in caplog.text) == (preset == "paper")
+
+
+def test_a_mistyped_command_does_not_repeat_a_password(ehr_rat):
+    said = ehr_rat("prepare postgresql://analyst:s3cret@localhost/cdm --out cohort.csv", fails=True).stderr
+    assert "unexpected extra argument" in said
+    assert "s3cret" not in said

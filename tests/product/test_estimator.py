@@ -183,3 +183,13 @@ def test_a_leak_stops_the_fit(cohort):
 def test_mistakes_name_their_remedy(cohort, data, model, mistake, message):
     with pytest.raises(InputError, match=message):
         mistake(*data, cohort, model)
+
+
+def test_a_row_of_no_weight_is_as_if_it_were_not_there(data):
+    X, y = data
+    is_used = np.arange(len(y)) % 4 > 0
+    weighted = RationaleModel(encoder="none").fit(X, y, sample_weight=1.0 * is_used)
+    dropped = RationaleModel(encoder="none").fit(X.filter(is_used), y[is_used])
+    np.testing.assert_allclose(weighted.predict_proba(X), dropped.predict_proba(X), atol=1e-5)
+    with pytest.raises(InputError, match="one class only"):
+        RationaleModel().fit(X, y, sample_weight=1 - y)

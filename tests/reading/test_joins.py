@@ -144,3 +144,24 @@ def test_a_patients_own_site_is_used_unasked(write, column):
 def test_a_claims_hospital_and_a_part_of_the_body_are_no_patients_site(write, cells):
     path = write(f"patient_id,code,{'site' if 'lung' in cells else 'hospital'} a,I10,{cells[0]} a,J45,{cells[1]}")
     assert not read_records(path, None, None, Settings(), Scratch()).gives("site")
+
+
+@pytest.mark.parametrize("options", [{}, {"code_columns": "creatinine,culture"}])
+def test_a_wide_tables_answers_keep_their_test(write, options):
+    path = write("patient_id,date,creatinine,culture\na,2020-01-14,1.0,No growth\nb,2020-01-14,1.4,E. coli\n")
+    assert set(prepare(path, **options).cohort["code"]) == {"creatinine", "culture=No growth", "culture=E. coli"}
+
+
+def test_rows_that_end_with_a_separator_are_read(write):
+    closed = write("patient_id|date|code a|2020-01-14|I10| b|2020-01-15|E11.9|", "closed.txt")
+    plain = write("patient_id|date|code a|2020-01-14|I10 b|2020-01-15|E11.9", "plain.txt")
+    assert prepare(closed).cohort.equals(prepare(plain).cohort)
+
+
+def test_a_plan_whose_deaths_have_gone_is_refused(write):
+    folder = write("patient_id,date,code a,2020-01-14,I10 b,2020-01-15,E11.9", "files/claims.csv").parent
+    deaths = write("patient_id,death_date a,2020-06-01", "files/deaths.csv")
+    saved = plan(folder)
+    deaths.unlink()
+    with pytest.raises(InputError, match="deaths or enrolment"):
+        prepare(folder, plan=saved, index_date="2021-01-01")

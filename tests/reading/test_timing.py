@@ -12,7 +12,14 @@ from tests.reading.test_values import dates_in
 
 @pytest.mark.parametrize(
     "names",
-    ["collection_date,result_date", "lab_collect_dttm,lab_result_dttm", "date,issued", "SPECIMEN_DATE,REPORTED_ON"],
+    [
+        "collection_date,result_date",
+        "lab_collect_dttm,lab_result_dttm",
+        "date,issued",
+        "SPECIMEN_DATE,REPORTED_ON",
+        "sample_date,final_dt",
+        "Collected,authorised_date",
+    ],
 )
 def test_a_result_is_history_once_reported_and_an_outcome_when_taken(write, names):
     results = "a,2020-12-20,2020-12-21,HB,9 a,2020-12-30,2021-01-02,TROP,4 b,2020-12-20,,HB,9"
@@ -88,3 +95,9 @@ def test_times_in_two_zones_are_not_compared(write):
     with pytest.raises(InputError, match="one time zone"):
         prepare(write(f"{header} a,I10,2020-01-14T09:00:00-08:00,2020-01-14T12:00:00Z"))
     assert codes(prepare(write(f"{header} a,I10,2020-01-14T09:00:00-05:00,2020-07-14T12:00:00-04:00"))) == ["I10"]
+
+
+@pytest.mark.parametrize("names", ["FROM_DT,THRU_DT", "arrival_date,departure_date"])
+def test_a_stay_that_spans_the_index_date_is_no_history(write, names):
+    path = write(f"patient_id,{names},dx1 a,2020-12-28,2021-01-04,A419 b,2020-03-20,2020-03-22,E119")
+    assert codes(prepare(path, index_date="2021-01-01")) == ["E11.9"]

@@ -86,7 +86,9 @@ def _values(rows: pl.DataFrame, min_count: int) -> pl.DataFrame:
         return (patients >= min_count) & ((raises & chosen).sum() >= share * raises.sum())
 
     def median(side: pl.Expr) -> pl.Expr:
-        return pl.when(are_enough(side, SIDE_SHARE)).then(value.filter(raises & side).median())
+        """Of those whom it raises most. A test can add a little merely for having been done."""
+        most = side & (pl.col("effect") >= pl.col("effect").filter(raises).median())
+        return pl.when(are_enough(most, SIDE_SHARE)).then(value.filter(raises & most).median())
 
     if_rising = pl.when(are_enough(change > 0, TREND_SHARE)).then(pl.lit("rising"))
     trend = if_rising.when(are_enough(change < 0, TREND_SHARE)).then(pl.lit("falling"))

@@ -25,6 +25,7 @@ _USUAL = {
     "is_dead": "is_dead dthfl expire_flag",
     "system": "code_system icd_version code_type dx_version dxver vocabulary_id",
     "value": "value numeric_value value_as_number valuenum nval_num lbstresn vsstresn",
+    "text_value": "categorical_value text_value",
     "unit": "unit units valueuom unit_source_value labmeasurenamesystem lbstresu vsstresu",
     "comparator": "comparator tval_char",
     "position": "position seq_num",

@@ -81,4 +81,9 @@ def idle_options(asked: Reading, plan: Plan, tables: Sequence[Stated], files: Se
         matched = [entry_for(asked.plan, stated.table.name, stated.table.header, False) for stated in tables]
         for entry in asked.plan.tables:
             if entry not in matched and not any(is_called(other.file, entry.file) for other in plan.tables):
+                if not {"death", "end"}.isdisjoint((entry.roles or {}).keys() - roles):
+                    raise InputError(
+                        f"The plan takes deaths or enrolment from {entry.file}, which is not among the files. Without "
+                        "it, other people would be in the cohort. Give it, or take it out of the plan."
+                    )
                 yield f"The plan speaks of {entry.file}, which is not among the files."

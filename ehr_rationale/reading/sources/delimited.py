@@ -69,6 +69,12 @@ def _find_header(lines: list[str], reading: Reading) -> tuple[int, str]:
     return row, mark
 
 
+def _are_closed(lines: list[str], separator: str) -> bool:
+    header, *rows = (line.strip("\r") for line in lines)
+    rows, wanted = [row for row in rows if row], header.count(separator) + 1
+    return bool(rows) and all(row.endswith(separator) and row.count(separator) == wanted for row in rows)
+
+
 def _is_alike(fields: list[str], cells: list[str | None]) -> bool:
     """Whether text has digits in most of the places where a row's cells do, going by those that both fill."""
     pairs = [(field, cell) for field, cell in zip(fields, cells, strict=False) if field.strip() and cell]
@@ -122,14 +128,9 @@ class Delimited:
         # A plan reads only the first rows. The rest wait for `verify`.
         list(islice(_quotes(file, reading.encoding, newline, title_rows, quote), _FIRST_BLOCKS))
         content = _as_utf8(file, reading.encoding, scratch)
-        header, *rows = (
-            line.strip("\r") for line in top.split(newline, title_rows + TITLE_ROWS)[title_rows:][:TITLE_ROWS]
-        )
-        are_closed = [
-            row.endswith(separator) and row.count(separator) == header.count(separator) + 1 for row in rows if row
-        ]
+        lines = top.split(newline, title_rows + TITLE_ROWS)[title_rows:][:TITLE_ROWS]
         return cls(
-            file, reading.encoding, content, separator, newline, title_rows, quote, min(are_closed, default=False)
+            file, reading.encoding, content, separator, newline, title_rows, quote, _are_closed(lines, separator)
         )
 
     @property
