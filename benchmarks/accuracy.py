@@ -16,6 +16,7 @@ from ehr_rationale.runs.run import Run
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
+    "no encoder": {"encoder": "none"},
     "raising": {"raising_only": True},
     "full": {"method": "full"},
     "vib": {"method": "vib"},
@@ -24,12 +25,10 @@ RECIPES: dict[str, dict[str, Any]] = {
 ABLATIONS: dict[str, dict[str, Any]] = {
     "default": {},
     "no hierarchy": {"hierarchy": False},
-    "no anchor": {"anchor": False},
-    "necessity alone": {"sufficiency_share": 0.0},
-    "no weight averaging": {"averaging": 0.0},
+    "no encoder": {"encoder": "none"},
     "facts are free": {"code_price": 0.0},
-    "Equation 3, screened": {"objective": "equation3"},
-    "Equation 3, no screen": {"objective": "equation3", "screen": False},
+    "Equation 3, with the scorecard": {"objective": "equation3"},
+    "Equation 3 alone": {"objective": "equation3", "screen": False},
 }
 
 

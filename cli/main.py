@@ -57,8 +57,10 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except click.UsageError as error:
             # It repeats what was typed, which may be a URI with its password.
-            error.message = re.sub(r"(?s)(://?[^:/@\s]*):.*@|(password=)[^&\s)]+", r"\1\2…", error.message)
-            raise
+            message = re.sub(r"(?s)(://?[^:/@\s]*):.*@|(password=)[^&\s)]+", r"\1\2…", error.message)
+            if message == error.message:
+                raise
+            raise click.UsageError(message, error.ctx) from None
         except EhrRatError as error:
             notice(f"Error: {error}", "red")
         except OSError as error:

@@ -119,6 +119,8 @@ def _lesson(fitting: _Fitting, fitted: Fitted, teacher: Teacher, val: Examples) 
         # The teacher is blind to courses, and is lent what they add.
         return np.asarray(teacher(examples) + fitted.site_shifts(examples) + own - plain.log_odds(examples))
 
+    # The teacher keeps the sites' shortcuts, and must lead without them.
+    val = val.keep(fitted.scorecard.read_as[val.column(ID)] == val.column(ID))
     own, sample = fitted.log_odds(val), fitting.sample
     if not adds_clearly(taught(val, own) - own, own, val, TEACHER_LEAD, beyond=0.5):
         return None

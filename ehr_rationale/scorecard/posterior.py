@@ -26,7 +26,7 @@ MAX_ACTIVE, MAX_ENTERING = 900, 300
 MIN_GAIN = 0.05  # in standard errors: a column with a smaller posterior mean is left at zero
 FIXED_PRECISION, MIN_PRECISION, MAX_PRECISION = 0.01, 0.2, 1e6
 MAX_STEP = 2.0
-IDLE_SHARE = 0.3  # of their variance: chosen on simulated cohorts, where the many idle columns add less than it says
+DOUBTFUL_SHARE = 0.35  # of their variance: on simulated cohorts the many doubtful columns add less than it says
 
 
 @dataclass(frozen=True)
@@ -187,10 +187,11 @@ class _Fit:
         chances, (means, variances) = evidence.slab_shares(self._prior).sum(1), evidence.moments(self._prior)
         # An idle column is held at zero, and is wrong by its mean too.
         variances += means**2 * (self.means == 0)
-        covariance, parameters = np.zeros((0, 0)), IDLE_SHARE * variances * self._information
+        covariance, parameters = np.zeros((0, 0)), variances * self._information
         if len(self.active):
             # Columns that say much the same err in opposite ways, so together they are fewer parameters.
             covariance, parameters[self.active] = self.covariance, (self.covariance * self._gram).sum(1).clip(min=0)
+        parameters *= np.where(chances < 0.5, DOUBTFUL_SHARE, 1)
         errors = parameters / np.maximum(self._squares.sign().T @ self._slope_and_curvature()[1], 1e-6)
         return Posterior(
             self.fixed, fixed_alone, self.active, self.means, variances, covariance, errors, chances, self.log_odds

@@ -85,7 +85,8 @@ def test_one_persons_label_is_neither_shown_nor_left_by_subtraction(awkward_run)
     assert "only one" not in json.dumps(figures)
     tribes = [group for group in figures["subgroups"] if group["group"] == "tribe"]
     assert [group["auc"] is not None for group in tribes] == [True, True]
-    assert sum(group["cases"] is None and group["calibration"]["observed_rate"] is None for group in tribes) == 1
+    assert sum(group["patients"] for group in tribes) == figures["patients"]
+    assert sum(group["value"].endswith(" and others") for group in tribes) == 1
 
 
 def test_a_few_people_with_many_index_dates_are_a_few_people(small, small_run):
