@@ -52,7 +52,9 @@ def _evidence(examples: Examples, log_odds: Array, terms: Array, multiples: Arra
     return np.bincount(ids, gains * evidence_weights(examples)[owners], len(multiples))
 
 
-def without_chance_facts(scorecard: Scorecard, doubts: Array, sample: Examples, val: Examples) -> Scorecard:
+def without_chance_facts(
+    scorecard: Scorecard, doubts: Array, spared: Array, sample: Examples, val: Examples
+) -> Scorecard:
     """Real records have many weak reasons, each in doubt. The least doubtful join while the rest hold on validation."""
     with_all, terms, ids = _levelled(scorecard, val), scorecard.terms(val), val.column(ID)
     sample_terms, doubts, once = scorecard.terms(sample), doubts.clip(1e-9, 1 - 1e-9), np.ones(len(doubts))
@@ -61,7 +63,7 @@ def without_chance_facts(scorecard: Scorecard, doubts: Array, sample: Examples, 
     own = _evidence(sample, _levelled(scorecard, sample), sample_terms, once) + _evidence(val, with_all, terms, once)
     caution = float(np.interp(sample.labels.sum(), FEW_TO_MANY_CASES, (1, 0)))
     doubts = np.maximum(doubts, caution * BORROWER_DOUBT * (own < OWN_EVIDENCE))
-    is_kept = _sure(sample_terms, doubts, sample) | scorecard.marked | scorecard.considered
+    is_kept = _sure(sample_terms, doubts, sample) | scorecard.marked | scorecard.considered | spared
     needed = FIRST_SCORE
     for doubt in DOUBT_STEPS:
         joining = ~is_kept & (doubts <= doubt)

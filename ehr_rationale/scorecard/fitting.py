@@ -23,8 +23,9 @@ from ehr_rationale.tokens.sampling import bounded, evidence_weights
 
 SITE_ROUNDS = 3
 TEACHER_WEIGHT = 30  # a teacher's risk is far less noisy than a label, and counts as so many
-TEACHER_LEAD = 1.5  # standard errors
+TEACHER_LEAD = 1.0  # standard errors
 TEACHER_CASES = 200  # with fewer, too much of what a teacher knows is chance
+COMMON_SHARE = 0.1
 
 Teacher = Callable[[Examples], Array]  # log odds
 
@@ -155,7 +156,10 @@ def fit_scorecard(
     scorecard = replace(
         fitted.scorecard, variances=regression.variances() * (fitted.scorecard.read_as != space.unknown)
     )
-    scorecard = without_chance_facts(scorecard, regression.doubts(), fitting.sample, val)
+    # A teacher leads where signal is weak and scattered. Common tests then each add a little, and are too few for luck.
+    is_common = np.bincount(sample.column(ID), minlength=len(space.lineage)) >= COMMON_SHARE * len(sample)
+    spared = review.is_test & is_common & bool(lesson)
+    scorecard = without_chance_facts(scorecard, regression.doubts(), spared, fitting.sample, val)
     log_odds = scorecard.on_every_fact(sample) + fitted.site_shifts(sample)
     interactions, change = fit_interactions(sample, scorecard.terms(sample), log_odds, len(scorecard.weights))
     baseline = scorecard.baseline.copy()

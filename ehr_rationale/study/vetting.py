@@ -14,6 +14,7 @@ from ehr_rationale.study.leaks import LeakAudit, audit_leaks
 _CLASSES = ("control (label 0)", "case (label 1)")
 # With n cases, one cohort in n has an exact ratio by chance.
 _FEWEST_MATCHED_CASES = 50
+_MATCHED_RATIOS = range(1, 13)  # or any multiple of five: nobody draws 31 controls for each case
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def about_the_rate(cohort: Cohort, prevalence: float | None) -> list[str]:
         return [f"Cases and controls are taken to be drawn from a population in which {prevalence:.1%} are cases."]
     labels = cohort.examples["label"]
     cases, controls = int(labels.sum()), int((labels == 0).sum())
-    if controls >= cases >= _FEWEST_MATCHED_CASES and controls % cases == 0:
+    ratio = controls / max(cases, 1)
+    if cases >= _FEWEST_MATCHED_CASES and (ratio in _MATCHED_RATIOS or (ratio > 0 and ratio % 5 == 0)):
         raise InputError(
             f"The cohort has exactly 1 case to {controls // cases} controls, as a case-control sample does, so its "
             "risks would be too high. Give the outcome's true rate with --prevalence. If the ratio is mere chance, "
