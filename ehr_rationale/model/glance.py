@@ -1,4 +1,4 @@
-"""A quick look at whether events' order, timing or readings still tell of the outcome beyond the scorecard.
+"""A quick look at whether events' order or timing still tell of the outcome beyond the scorecard.
 
 It takes a moment and needs no torch, so a cohort with nothing more to find does not pay for training an encoder.
 Crude traits of each record are weighed on the training patients, and tried on validation.
@@ -12,12 +12,12 @@ from scipy.special import expit
 
 from ehr_rationale.arrays import Array
 from ehr_rationale.tokens.examples import ID, Examples, Splits, ranges
-from ehr_rationale.tokens.sequences import AGO, EARLIER, LEVEL, SINCE, TIME, UNTIL, shares_read
+from ehr_rationale.tokens.sequences import AGO, EARLIER, SINCE, TIME, UNTIL, shares_read
 
-BANDS = 4  # into which an interval or a reading is cut
+BANDS = 4  # into which an interval is cut
 ORDERED_FACTS = 8  # of one example
 PROMISING, CLEAR = 2.5, 3.0  # standard errors: for a trait in training, and for all of them together on validation
-MIN_GAIN = 0.006  # as a share of the log loss
+MIN_GAIN = 0.012  # as a share of the log loss
 
 Traits = tuple[Array, Array]  # an example, and the number of a trait that it has
 
@@ -28,10 +28,10 @@ def _numbered(*parts: tuple[Array, int]) -> Array:
 
 
 def _of_events(events: Examples, facts: Array, size: int, cuts: dict[str, Array]) -> Iterator[Traits]:
-    """A fact with how long ago it was and its reading; and with a gap, and whether that was its first or its last."""
-    ago, reading, since = ((np.searchsorted(cuts[name], events.column(name)), BANDS + 1) for name in cuts)
+    """A fact with how long ago it was; and with a gap, and whether that was its first or its last."""
+    ago, since = ((np.searchsorted(cuts[name], events.column(name)), BANDS + 1) for name in cuts)
     is_first, is_last = events.column(EARLIER) == 1, np.isnan(events.column(UNTIL))
-    yield events.owners(), _numbered((facts, size), ago, reading)
+    yield events.owners(), _numbered((facts, size), ago)
     yield events.owners(), _numbered((facts, size), since, (is_first, 2), (is_last, 2))
 
 
@@ -71,7 +71,7 @@ def _errors(events: Examples) -> tuple[Array, Array]:
 def has_signal(splits: Splits, rows: Array) -> bool:
     """`splits` are events, and `rows` [ids] number their facts."""
     train, val = splits
-    cuts = {name: _cuts(train.column(name)) for name in (AGO, LEVEL, SINCE)}
+    cuts = {name: _cuts(train.column(name)) for name in (AGO, SINCE)}
     (errors, variances), guesses = _errors(train), np.zeros(len(val))
     for (owners, traits), (val_owners, val_traits) in zip(*(_traits(part, rows, cuts) for part in splits), strict=True):
         size = max(traits.max(initial=0), val_traits.max(initial=0)) + 1

@@ -14,8 +14,8 @@ from ehr_rationale.tokens.examples import Examples
 MIN_SIZE = 0.06  # log odds: a weaker fact is never shown
 FOCUS = 0.25
 CANDIDATES, PRICING_EXAMPLES = 40, 10_000
-# A longer record earns a longer page. The price is that of a record so short, and falls between these lengths.
-PRICED_RECORD, RECORD_LENGTHS = 2.5, (8, 40)
+# A longer record earns a longer page. The price is that of a record of three facts, and falls between these lengths.
+PRICED_RECORD, RECORD_LENGTHS = 3, (8, 40)
 
 
 def _candidates(sizes: Array) -> Array:
