@@ -31,7 +31,7 @@ SITE_AGREEMENTS = np.array([0.65, 0.75, 0.85, 0.95, 0.5])  # the last is the tes
 MARKER_WORDS, MARKER_CODES = (".", ","), ("A00.0", "B00.0")
 TEXT_RECIPES: dict[str, dict[str, Any]] = {name: {"method": name} for name in ("causal", "vib", "full")}
 CLAIMS_RECIPES = {"causal": {}, "causal, Equation 3": {"objective": "equation3"}} | TEXT_RECIPES
-SITE_RECIPES: dict[str, dict[str, Any]] = {"causal": {}, "causal, with sites": {"site_column": "site"}}
+SITE_RECIPES: dict[str, dict[str, Any]] = {"causal, blind to sites": {"site_column": "none"}, "causal": {}}
 
 Planting = Callable[[Array], tuple[Array, Array]]  # labels, to markers and new labels
 

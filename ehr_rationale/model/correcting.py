@@ -42,7 +42,8 @@ def _vector_rows(scorecard: Scorecard, sample: Examples, unread: Array) -> Array
     is_known = carriers >= MIN_CARRIERS
     importance = np.bincount(ids, scorecard.shares(sample) ** 2, size) * is_known
     leading = np.argsort(-importance, kind="stable")[:LEADING]
-    common = np.argsort(-carriers, kind="stable")[:COMMON]
+    # A fact with no weight was never compared between sites, and could be one site's habit.
+    common = np.argsort(-carriers, kind="stable")[: 0 if np.ptp(sample.sites) else COMMON]
     for side in (side for course in scorecard.courses for side in (course.first, course.then) if side):
         rows[list(side.tokens)] = side.node
     own = np.r_[leading[importance[leading] > MIN_IMPORTANCE * importance.max()], common[is_known[common]]]

@@ -81,7 +81,7 @@ def comparators(spelled: pl.Series, where: str) -> pl.Series:
 
 def _answers(text: pl.Series) -> pl.Series:
     """`POS`, `pos.` and `Positive` are one answer."""
-    words = text.str.replace_all(r"\s+", " ").str.strip_chars_end(".!*")
+    words = text.str.normalize().str.replace_all(r"\s+", " ").str.strip_chars_end(".!*")
     answers = (words.str.head(1).str.to_uppercase() + words.str.slice(1).str.to_lowercase()).replace(_SHORT_ANSWERS)
     return answers.set(~(words.str.contains(_ANSWER) & ~words.str.contains(_NO_ANSWER)).fill_null(False), None)
 
