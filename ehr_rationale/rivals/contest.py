@@ -5,6 +5,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 
+from threadpoolctl import threadpool_limits
+
 from ehr_rationale.rivals.fitted import Rivals
 from ehr_rationale.settings.training import Training
 from ehr_rationale.tokens.examples import Splits, TokenSpace
@@ -19,7 +21,8 @@ def in_background(splits: Splits, space: TokenSpace, settings: Training) -> Iter
         if is_closed.is_set():
             raise CancelledError
 
-    with ThreadPoolExecutor(1, thread_name_prefix="rivals") as thread:
+    # BLAS's own threads would only spin, on the core that the rivals need.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1, thread_name_prefix="rivals") as thread:
         try:
             yield thread.submit(Rivals.fit, splits, space, settings, checkpoint).result
         finally:
