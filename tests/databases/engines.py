@@ -89,6 +89,7 @@ class Spark:
         os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
         settings = {
             "spark.driver.host": "127.0.0.1",
+            "spark.driver.memory": "4g",  # to plan the query, which Spark unfolds at every use of a step
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.sql.shuffle.partitions": "2",
