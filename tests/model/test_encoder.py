@@ -1,6 +1,7 @@
 """The encoder reads the shown facts' events in order, and is kept only where that pays."""
 
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.planted_token import on_claims, spurious
 from ehr_rationale import predict, train
 from ehr_rationale.model.correcting import _placements
 from ehr_rationale.runs.run import Run
@@ -154,3 +156,9 @@ def test_the_error_of_an_auc_agrees_with_its_spread_over_samples():
     people, samples = facts([0]).take(np.zeros(300, int)), (labels + rng.normal(size=(300, 300))).round()
     errors = [np.linalg.norm(_placements(replace(people, labels=labels), scores)) for scores in samples]
     assert np.mean(errors) == pytest.approx(np.std([roc_auc_score(labels, scores) for scores in samples]), rel=0.1)
+
+
+def test_a_sites_habit_does_not_come_back_through_the_encoder():
+    found = on_claims(3000, True, spurious, Path(), {})
+    assert found["Marker shown"] == 0
+    assert found["AUC"] > 0.75

@@ -70,3 +70,9 @@ def test_strangers_with_the_same_few_codes_are_not_one_person(claims, caplog):
     for alike in (claims, common.drop("date"), common.with_columns(pl.col("date").dt.truncate("3mo"))):
         prepare(alike)
     assert "repeated" not in caplog.text
+
+
+def test_a_ratio_that_no_study_would_choose_is_taken_for_chance():
+    cohort = simulate(1000, events=10, signal=0).cohort
+    place = pl.col("patient_id").rank("dense")
+    assert "case-control" in assumed(cohort.filter(place <= 50 * 18).with_columns(label=place % 18 == 0))
