@@ -17,6 +17,13 @@ _REVERSED, _REVERSAL = r"(?i)revers|void|^[rv8]$", r"(?i)reversal|^8$"
 _NEGATIVE = r"^\s*[$€£]?[-\u2212(][$€£0.,]*[1-9]"
 
 
+def _size(fields: Fields, role: str) -> pl.Expr:
+    """Without its sign. Accountants write -30 as (30)."""
+    bracketed = fields.column(role).cast(pl.String).str.extract(r"^\W*\([$€£]?([\d.,]+)\)\s*$")
+    in_brackets = bracketed.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False)
+    return pl.coalesce(fields.number(role).abs(), in_brackets)
+
+
 class Statuses:
     """`rows` has the table's columns and `__date`."""
 
@@ -99,7 +106,7 @@ class Statuses:
         sizes = [*self._negative, *(["cost"] if fields.columns.has("cost") else [])][:1]
         claim = {role: fields.column(role) for role in ("patient_id", "claim_id") if fields.columns.has(role)}
         codes = pl.concat_str(pl.lit(""), *(c.name for c in fields.columns.codes), separator="|", ignore_nulls=True)
-        line = claim | {"codes": codes} | {f"size of {role}": fields.number(role).abs() for role in sizes}
+        line = claim | {"codes": codes} | {f"size of {role}": _size(fields, role) for role in sizes}
         is_offset = pl.any_horizontal(False, *self._negative.values(), *self._reversing(_REVERSAL))
         is_reversal = pl.any_horizontal(is_offset, *worded)
         about = [

@@ -165,3 +165,10 @@ def test_a_plan_whose_deaths_have_gone_is_refused(write):
     deaths.unlink()
     with pytest.raises(InputError, match="deaths or enrolment"):
         prepare(folder, plan=saved, index_date="2021-01-01")
+
+
+@pytest.mark.parametrize("reversal", ["-30", "(30)"])
+def test_a_reversed_fill_goes_with_its_reversal(write, reversal):
+    fills = f"a,2020-01-14,00093104801,30 a,2020-01-16,00093104801,{reversal} b,2020-01-14,00093104801,30"
+    cohort = prepare(write(f"patient_id,fill_date,ndc,quantity {fills}")).cohort
+    assert cohort.drop_nulls("code")["patient_id"].to_list() == ["b"]
