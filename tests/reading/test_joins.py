@@ -158,6 +158,11 @@ def test_rows_that_end_with_a_separator_are_read(write):
     assert prepare(closed).cohort.equals(prepare(plain).cohort)
 
 
+def test_a_quoted_separator_and_an_empty_last_cell_close_no_row(write):
+    path = write('patient_id,date,code,description,value\na,2020-01-14,I10,"Hypertension, essential",\n')
+    assert codes(prepare(path)) == ["I10"]
+
+
 def test_a_plan_whose_deaths_have_gone_is_refused(write):
     folder = write("patient_id,date,code a,2020-01-14,I10 b,2020-01-15,E11.9", "files/claims.csv").parent
     deaths = write("patient_id,death_date a,2020-06-01", "files/deaths.csv")

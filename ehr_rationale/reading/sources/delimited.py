@@ -53,12 +53,14 @@ def _as_utf8(file: File, encoding: str, scratch: Scratch) -> Path | bytes:
     return copy
 
 
+def _fields(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
+
+
 def _find_header(lines: list[str], reading: Reading) -> tuple[int, str]:
     """The line that names a patient id, or else the first that is not blank, and its separator."""
     options = [
-        (row, mark, next(csv.reader([line[: csv.field_size_limit()]], delimiter=mark), []))
-        for row, line in enumerate(lines[:TITLE_ROWS])
-        for mark in reading.separator or SEPARATORS
+        (row, mark, _fields(line, mark)) for row, line in enumerate(lines) for mark in reading.separator or SEPARATORS
     ]
     if named := [option for option in options if is_header(option[2], reading.id_column)]:
         # A title such as "Patient: all" can hold a known name too, but the header has more beside it.
@@ -70,9 +72,9 @@ def _find_header(lines: list[str], reading: Reading) -> tuple[int, str]:
 
 
 def _are_closed(lines: list[str], separator: str) -> bool:
-    header, *rows = (line.strip("\r") for line in lines)
-    rows, wanted = [row for row in rows if row], header.count(separator) + 1
-    return bool(rows) and all(row.endswith(separator) and row.count(separator) == wanted for row in rows)
+    header, *rows = (_fields(line, separator) for line in lines)
+    rows = [row for row in rows if row]
+    return bool(rows) and all(row[len(header) :] == [""] for row in rows)
 
 
 def _is_alike(fields: list[str], cells: list[str | None]) -> bool:
@@ -123,15 +125,14 @@ class Delimited:
         if "\0" in top.partition("\n")[0]:
             raise UnicodeError  # no column's name has one, but UTF-16 without its mark is valid UTF-8
         newline = "\n" if "\n" in top or "\r" not in top else "\r"
-        title_rows, separator = _find_header([line.strip("\r") for line in top.split(newline, TITLE_ROWS)], reading)
+        lines = [line.strip("\r") for line in top.split(newline, TITLE_ROWS)[:TITLE_ROWS]]
+        title_rows, separator = _find_header(lines, reading)
         quote = None if reading.no_quotes else '"'
         # A plan reads only the first rows. The rest wait for `verify`.
         list(islice(_quotes(file, reading.encoding, newline, title_rows, quote), _FIRST_BLOCKS))
         content = _as_utf8(file, reading.encoding, scratch)
-        lines = top.split(newline, title_rows + TITLE_ROWS)[title_rows:][:TITLE_ROWS]
-        return cls(
-            file, reading.encoding, content, separator, newline, title_rows, quote, _are_closed(lines, separator)
-        )
+        are_closed = _are_closed(lines[title_rows:], separator)
+        return cls(file, reading.encoding, content, separator, newline, title_rows, quote, are_closed)
 
     @property
     def size(self) -> int:
