@@ -165,12 +165,13 @@ class Course(Frozen):
         then = None if self.then is None else self.then.timeline(examples, ids, owners)
         own = gaps_alone(first, self.kind, self.times) if then is None else gaps_between(first, then)[self.kind]
         holds, gaps = np.zeros(len(examples), bool), np.full(len(examples), np.inf)
-        window = self.window or np.inf
-        # While there is still time for a follow-up, nothing can be said of it.
-        counts = first.is_due(window) | (self.kind != "unfollowed")
-        rows = first.owners[counts]
-        holds[rows], gaps[rows] = fits(self.kind, own[counts], window), own[counts]
-        firsts = first.tokens[np.isin(owners[first.tokens], rows)]
+        rows, firsts, window = first.owners, first.tokens, self.window or np.inf
+        if self.kind == "unfollowed":
+            # While there is still time for a follow-up, nothing can be said of it.
+            is_due = first.is_due(window)
+            rows, own = rows[is_due], own[is_due]
+            firsts = firsts[np.isin(owners[firsts], rows)]
+        holds[rows], gaps[rows] = fits(self.kind, own, window), own
         return Finding(holds, gaps, firsts, firsts[:0] if then is None else then.tokens)
 
     def template(self, holds: bool = True) -> str:

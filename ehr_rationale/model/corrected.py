@@ -104,7 +104,7 @@ class Corrected(Additive):
         return np.where(pulled > SLIGHT, np.fmax(worth, pulled), worth)
 
     def sentences(self, shown: Examples, name: Callable[[int], str]) -> Iterator[tuple[Array, str, str]]:
-        """For each noticeable correction, the tokens that it depends on their sentence and its general name."""
+        """For each noticeable correction, the tokens that it depends on, their sentence and its general name."""
         shares, has_vector = self.shares(shown), self._has_vector(shown)
         is_corrected = np.abs(shares - self.scorecard.shares(shown)) >= NOTICEABLE
         pulls = self._pulls(shown, shares, has_vector & (shown.total(is_corrected) > 0)[shown.owners()])

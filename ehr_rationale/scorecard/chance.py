@@ -57,12 +57,14 @@ def without_chance_facts(
 ) -> Scorecard:
     """Real records have many weak reasons, each in doubt. The least doubtful join while the rest hold on validation."""
     with_all, terms, ids = _levelled(scorecard, val), scorecard.terms(val), val.column(ID)
-    sample_terms, doubts, once = scorecard.terms(sample), doubts.clip(1e-9, 1 - 1e-9), np.ones(len(doubts))
+    sample_terms, doubts = scorecard.terms(sample), doubts.clip(1e-9, 1 - 1e-9)
     # Bayes's rule. A term is the effect, if there is one, times the chance that there is.
     doubts = expit(logit(doubts) - _evidence(val, with_all, terms, 1 / np.maximum(1 - doubts, 0.15)))
-    own = _evidence(sample, _levelled(scorecard, sample), sample_terms, once) + _evidence(val, with_all, terms, once)
-    caution = float(np.interp(sample.labels.sum(), FEW_TO_MANY_CASES, (1, 0)))
-    doubts = np.maximum(doubts, caution * BORROWER_DOUBT * (own < OWN_EVIDENCE))
+    if caution := float(np.interp(sample.labels.sum(), FEW_TO_MANY_CASES, (1, 0))):
+        once = np.ones(len(doubts))
+        own = _evidence(sample, _levelled(scorecard, sample), sample_terms, once)
+        own += _evidence(val, with_all, terms, once)
+        doubts = np.maximum(doubts, caution * BORROWER_DOUBT * (own < OWN_EVIDENCE))
     is_kept = _sure(sample_terms, doubts, sample) | scorecard.marked | scorecard.considered | spared
     needed = FIRST_SCORE
     for doubt in DOUBT_STEPS:

@@ -98,7 +98,7 @@ def _shard_numbers(records: Records, examples: pl.DataFrame) -> pl.Series:
 
 
 def _spans(records: Records, purpose: Purpose, has_index: bool) -> pl.DataFrame | None:
-    """Enrolment that merely came with the files is used only where the design has a window to cover."""
+    """Enrolment that merely came with the files is used only where the design has an outcome or a look-back."""
     is_wanted = records.names_enrolment or purpose.design.outcome or purpose.design.lookback
     if records.spans is None or not (has_index and is_wanted):
         return None

@@ -75,10 +75,8 @@ def is_untrue(column: str, cell: str, cells: list[str], is_result: bool) -> bool
         return cell == "8"
     if len(cell) < 3:  # PCORnet's admitting diagnosis; or denied, reversed and void, beside P for paid
         return cell == "ad" if phrase(column) == "diagnosis source" else cell in ("d", "r", "v") and "p" in cells
-    words, doubts = (
-        _words(cell),
-        f"{_UNTRUE}|pending|in (process|progress)" if is_result else f"{_UNTRUE}|prelim(inary)?",
-    )
+    words = _words(cell)
+    doubts = f"{_UNTRUE}|pending|in (process|progress)" if is_result else f"{_UNTRUE}|prelim(inary)?"
     if re.search(rf"\b(not?|non|part\w*) ({_WITHDRAWN})", words):
         return False
     return bool(re.search(rf"\b({_WITHDRAWN})\b|^(claim |order |mar |\w )?({doubts})\b|^(plan|option)$", words))
